@@ -1,0 +1,55 @@
+"""The description of a model in a study. Building one is the job of `oodlake.extract`."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt, StringConstraints
+
+from oodlake.data_manifests.description import Geometry
+from oodlake.data_manifests.schema import Description, PathOrUrl
+
+HeadKind = Literal["plain", "background", "shared", "discriminator"]
+
+
+class Preprocess(Geometry):
+    """Geometry, and the normalisation of pixels that were scaled to [0, 1]."""
+
+    mean: float | tuple[float, ...] | None = None
+    std: PositiveFloat | tuple[PositiveFloat, ...] | None = None
+
+
+class Odin(Description):
+    """The input perturbation of ODIN (Liang et al., 2018)."""
+
+    temperature: PositiveFloat = 1000.0
+    epsilon: NonNegativeFloat = 0.0014
+
+
+class Model(Description):
+    """A `[models.X]` table. With neither `source` nor `checkpoint`, it names imported outputs."""
+
+    name: str = ""
+    source: str | None = None
+    checkpoint: PathOrUrl | None = None
+    args: dict[str, Any] = {}  # noqa: RUF012 (pydantic copies defaults)
+    head: HeadKind | None = None
+    preprocess: Preprocess | Annotated[str, StringConstraints(pattern="^python:")] | None = None
+    class_names: PathOrUrl | tuple[str, ...] | None = None
+    templates: PathOrUrl | tuple[str, ...] | None = None
+    precision: Literal["float32", "tf32", "float16", "bfloat16"] = "float32"
+    decode: Literal["cpu", "gpu"] = "cpu"
+    layers: tuple[str, ...] = ()
+    odin: Odin | None = None
+    family: str | None = None
+    batch_size: PositiveInt | None = None
+    compile: bool = False
+
+    @property
+    def is_imported(self) -> bool:
+        return self.source is None and self.checkpoint is None
+
+    def recipe(self) -> dict[str, Any]:
+        """The keys that decide the outputs. Files are left out: they count by their content."""
+        ignored = {"name", "family", "batch_size", "compile"}
+        files = {"checkpoint", "class_names", "templates"}
+        written = self.model_dump(mode="json", exclude=ignored | files, exclude_defaults=True)
+        return {**written, "checkpoint": self.checkpoint is not None}
