@@ -29,6 +29,16 @@ class Dataset(Description):
     role: Role | None = None
     path: PathOrUrl | None = None
     manifest: str | None = None
+    format: str | None = None
+    within: str | None = None
+    root: PathOrUrl | None = None
+    image_column: str | None = None
+    label_column: str | None = None
+    labels: PathOrUrl | Literal[False] | None = None
+    label_indices: bool = False
+    count: PositiveInt | None = None
+    first: PositiveInt | None = None
+    size: Size | None = None
     classes: PathOrUrl | tuple[int | str, ...] | None = None
     label_map: PathOrUrl | dict[int | str, int | str | tuple[int | str, ...]] | None = None
     tune: bool = False
@@ -47,4 +57,7 @@ class Dataset(Description):
 
     def selection(self) -> dict[str, Any]:
         """The keys, other than `path`, that decide which images the set holds."""
-        return self.model_dump(mode="json", include={"manifest", "sample", "seed"})
+        keys = {"manifest", "format", "within", "image_column", "count", "first", "size"}
+        # The keys that decide the labels count too, since those are listed with the images.
+        keys |= {"label_column", "label_indices", "sample", "seed"}
+        return self.model_dump(mode="json", include=keys, exclude_defaults=True)
