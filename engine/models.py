@@ -10,9 +10,20 @@ from oodlake.data_manifests.schema import Description, PathOrUrl
 HeadKind = Literal["plain", "background", "shared", "discriminator"]
 
 
-class Preprocess(Geometry):
-    """Geometry, and the normalisation of pixels that were scaled to [0, 1]."""
+def output_count(head: HeadKind, n_classes: int) -> int:
+    """The columns of a head of this kind."""
+    return 1 if head == "discriminator" else n_classes + (head != "plain")
 
+
+class Preprocess(Geometry):
+    """Geometry, and the normalisation of pixels that were scaled to [0, 1].
+
+    `fit` says how a `resize` of (height, width) is met: by squashing the picture, by scaling it to
+    cover that box, or by scaling it to lie within the box and padding it with the mean colour
+    ("contain") or with black ("letterbox").
+    """
+
+    fit: Literal["stretch", "cover", "contain", "letterbox"] | None = None
     mean: float | tuple[float, ...] | None = None
     std: PositiveFloat | tuple[PositiveFloat, ...] | None = None
 
