@@ -1,0 +1,139 @@
+"""The results folder: three Parquet files and results.json. docs/results.md has the format."""
+
+import json
+import uuid
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from functools import partial
+
+import polars as pl
+
+from oodlake.data_manifests.locations import DiskLocation, Location, locate
+from oodlake.errors import ResultsError
+from oodlake.results.results import Results, Where
+from oodlake.results.scored import GROUP, IN_SCORES, METRICS, Block, ScoredSet
+from oodlake.run_info import RunInfo
+
+FORMAT = 1
+#: The key, in each Parquet file's metadata, of the token that all files of one save share.
+_RUN = "oodlake.run"
+_AGAIN = "Write the results again with `oodlake evaluate STUDY`."
+
+
+def write_folder(results: Results, folder: Location) -> None:
+    """Each file is replaced at once, and the token tells if a crash came between two of them."""
+    run = uuid.uuid4().hex
+    tables = {"scores": results.scores, "images": results.images, "metrics": results.metrics.lazy()}
+    for name, table in tables.items():
+        file = folder / f"{name}.parquet"
+        try:
+            file.write_with(partial(table.sink_parquet, compression="lz4", metadata={_RUN: run}))
+        except pl.exceptions.PolarsError as error:  # how polars reports a full disk
+            raise ResultsError(f"Cannot write {file}: {error}") from None
+    record = {
+        "format": FORMAT,
+        "run": run,
+        "info": asdict(results.info),
+        "blocks": [block._asdict() for block in results.blocks],
+    }
+    (folder / "results.json").write(json.dumps(record, indent=1).encode())
+
+
+def load_results(where: Where) -> Results:
+    """Opens a results folder. The per-image scores are read only when asked for."""
+    folder = locate(where)
+    file = folder / "results.json"
+    if file.stat() is None:
+        raise ResultsError(
+            f"{folder} holds no results: it lacks results.json. Name the folder that "
+            "`oodlake run` wrote, by default results/<study's name> beside the study."
+        )
+    with _reading(file):
+        record = json.loads(file.read())
+        if record["format"] != FORMAT:
+            raise ResultsError(
+                f"{folder} has the results format {record['format']}, and this oodlake reads "
+                f"{FORMAT}. Upgrade oodlake."
+            )
+        info = RunInfo.from_json(record["info"])
+        source = InFolder(folder, record["run"], [Block(**block) for block in record["blocks"]])
+    with _reading(folder / "metrics.parquet"):
+        metrics = source.table("metrics").select(METRICS.names()).cast(METRICS).collect()
+    return Results(metrics, info, source, folder)
+
+
+class InFolder:
+    """The scores of a saved run."""
+
+    def __init__(self, folder: Location, run: str, blocks: list[Block]) -> None:
+        self.blocks = blocks
+        self._folder, self._run = folder, run
+        self._tables: dict[str, pl.LazyFrame] = {}
+        if isinstance(folder, DiskLocation):
+            # Open files stay this run's when a later one replaces them. An absent one is no
+            # error yet, since a gate or a table needs only the metrics.
+            for name in ("scores", "images"):
+                if (folder / f"{name}.parquet").stat():
+                    self.table(name)
+
+    def table(self, name: str) -> pl.LazyFrame:
+        if name not in self._tables:
+            file = self._folder / f"{name}.parquet"
+            with _reading(file), file.open() as reader:
+                content = reader if isinstance(file, DiskLocation) else reader.read()
+                if pl.read_parquet_metadata(content).get(_RUN, self._run) != self._run:
+                    raise ResultsError(
+                        f"{file} is from another run than results.json: a save was cut short, or "
+                        f"files were mixed. {_AGAIN}"
+                    )
+                reader.seek(0)
+                self._tables[name] = pl.scan_parquet(content)
+        return self._tables[name]
+
+    def scores(self) -> pl.LazyFrame:
+        return self.table("scores")
+
+    def images(self) -> pl.LazyFrame:
+        return self.table("images")
+
+    def sets(self, model: str, detectors: Collection[str]) -> list[ScoredSet]:
+        with _reading(self._folder / "images.parquet"):
+            images = self.images().filter(pl.col("model") == model).collect()
+        sets, start = [], 0
+        for block in self.blocks:
+            if block.model == model:
+                own = images.filter(pl.col("dataset") == block.dataset)
+                with _reading(self._folder / "scores.parquet"):
+                    sets.append(self._read(block, start, own, detectors))
+            start += block.rows * len(block.detectors)
+        return sets
+
+    def _read(
+        self, block: Block, start: int, images: pl.DataFrame, detectors: Collection[str]
+    ) -> ScoredSet:
+        def stretch(detector: str) -> pl.LazyFrame:
+            first = start + block.rows * block.detectors.index(detector)
+            return self.scores().slice(first, block.rows)
+
+        rows, *columns = pl.collect_all(
+            [
+                stretch(block.detectors[0]).select(IN_SCORES.names()).cast({"group": GROUP}),
+                *(stretch(detector).select("score") for detector in detectors),
+            ]
+        )
+        details = images.select("row", "category", "digest")
+        rows = rows.join(details, on="row", how="left", maintain_order="left")
+        scores = {d: c["score"].to_numpy() for d, c in zip(detectors, columns, strict=True)}
+        return ScoredSet(block.model, block.dataset, block.classes, rows, scores)
+
+
+@contextmanager
+def _reading(file: Location) -> Iterator[None]:
+    try:
+        yield
+    except FileNotFoundError:
+        raise ResultsError(f"{file} is missing. {_AGAIN}") from None
+    except (pl.exceptions.PolarsError, ValueError, KeyError, TypeError) as error:
+        cause = str(error).partition("\n")[0]
+        raise ResultsError(f"{file} is damaged ({cause}). {_AGAIN}") from None
