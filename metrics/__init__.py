@@ -22,6 +22,7 @@ _HOMES = {
     "risk_coverage_curve": "curves",
     "bootstrap": "intervals",
     "Interval": "intervals",
+    "placements": "significance",
     "delong": "significance",
     "delong_test": "significance",
     "holm": "significance",

@@ -5,6 +5,7 @@ from functools import cache
 from typing import NamedTuple
 
 import numpy as np
+import polars as pl
 
 from oodlake.errors import ResultsError, suggest
 from oodlake.metrics.formulas import AT_A_THRESHOLD, Decision, Estimate, estimate
@@ -74,6 +75,9 @@ class Layout:
             for part in parts
             for at in [self._positions[part]]
         )
+
+    def rows(self, part: Part) -> pl.DataFrame:
+        return self.sets[part[:2]].rows[self._positions[part]]
 
     def gather(self, parts: Parts, column: Callable[[ScoredSet], np.ndarray]) -> np.ndarray:
         """A new array of one value for each row of these parts."""
@@ -156,9 +160,7 @@ class Answers:
         values = np.array([member.value for member in each])
         with np.errstate(invalid="ignore"):  # an undefined member counts for nothing, not for 0
             mean = np.nansum(values, axis=0) / np.count_nonzero(values == values, axis=0)
-        shared = all(member.threshold is each[0].threshold for member in each) or all(
-            np.array_equal(member.threshold, each[0].threshold) for member in each
-        )
+        shared = all(np.array_equal(member.threshold, each[0].threshold) for member in each)
         return Estimate(mean, None, each[0].threshold if shared else np.nan)
 
     def _estimate(self, sides: Sides, metric: str, tpr: float | None) -> Estimate:
