@@ -156,7 +156,7 @@ def _right_classes(
     where = f"Data set {dataset.name!r}"
     remedy = (
         "A `label_map` can say which classes a label stands for, and `labels = false` ignores "
-        "the labels."
+        "the labels. For files that also number them, `label_indices = true` takes the numbers."
     )
     mapping = _read_label_map(dataset)
     mapped, meanings = _Names(mapping), list(mapping.values())

@@ -1,7 +1,7 @@
 """Images that are files of their own, on a disk or in an object store."""
 
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
@@ -10,7 +10,7 @@ from typing import TypeVar
 import polars as pl
 
 from oodlake.data_manifests.formats import MAX_IMAGE_BYTES, Image, too_large
-from oodlake.data_manifests.locations import Location, locate
+from oodlake.data_manifests.locations import DiskLocation, Entry, Location, locate
 from oodlake.errors import UnreadableImageError
 
 T = TypeVar("T")
@@ -18,6 +18,7 @@ R = TypeVar("R")
 
 _READS_IN_FLIGHT = 16
 _SLOW_SECONDS = 1e-3
+_WORTH_A_LISTING = 1000
 
 
 def read_ahead(read: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
@@ -60,3 +61,27 @@ def read_files(root: Location, rows: pl.DataFrame) -> Iterator[Image]:
     return read_ahead(
         lambda row: read_file(file_at(root, row[0]), row[1]), rows.select("key", "size").iter_rows()
     )
+
+
+def stamp_files(root: Location, rows: pl.DataFrame) -> pl.DataFrame:
+    """Adds each file's `size` and `stamp`. A missing file has the size -1."""
+    schema = {"size": pl.Int64, "stamp": pl.String}
+    parts = [pl.DataFrame(schema=schema)]
+    for block in rows.select("key").iter_slices(100_000):
+        sizes, stamps = [], []
+        for entry in _entries(root, block["key"].to_list()):
+            sizes.append(entry.size if entry else -1)
+            stamps.append(entry.stamp if entry else "missing")
+        parts.append(pl.DataFrame({"size": sizes, "stamp": stamps}, schema=schema))
+    return rows.with_columns(*pl.concat(parts))
+
+
+def _entries(root: Location, paths: list[str]) -> Iterator[Entry | None]:
+    if isinstance(root, DiskLocation) or len(paths) < _WORTH_A_LISTING:
+        return read_ahead(lambda path: file_at(root, path).stat(), paths)
+    # An object store answers for a thousand files in one listing, and for one in a look-up.
+    files = [file_at(root, path) for path in paths]
+    crowded = [folder for folder, n in Counter(f.parent for f in files).items() if n >= 10]
+    listings = read_ahead(lambda folder: {folder / e.path: e for e in folder.walk()}, crowded)
+    known = {file: entry for listing in listings for file, entry in listing.items()}
+    return read_ahead(lambda file: known.get(file) or file.stat(), files)

@@ -18,12 +18,12 @@ def open_folder(root: Location, dataset: Dataset) -> Source:
     """Every image below `root`, sorted by path. A file with an odd name is judged by content."""
     key = pl.col("key")
     files = _list_files(root).filter(~key.str.contains(trees.HIDDEN))
-    is_named = key.str.contains(trees.NAMED_AS_IMAGE)
-    odd = files.filter(~is_named, ~key.str.contains(trees.NAMED_AS_TEXT), pl.col("size") > 0)
+    is_named = trees.has_suffix(key, trees.IMAGE_SUFFIXES)
+    odd = files.filter(~is_named, ~trees.has_suffix(key, trees.TEXT_SUFFIXES), pl.col("size") > 0)
     verdicts = list(read_ahead(lambda name: _is_image(root / name), odd["key"]))
     images = pl.concat([files.filter(is_named), odd.filter(pl.Series(verdicts, dtype=pl.Boolean))])
     table = images.sort("key").with_columns(trees.folder_label(key))
-    return Source(table, partial(read_files, root))
+    return Source(table, partial(read_files, root), is_unordered=True)
 
 
 def _list_files(root: Location) -> pl.DataFrame:

@@ -4,14 +4,13 @@ import re
 
 import polars as pl
 
-IMAGE_SUFFIXES = (
-    "jpg|jpeg|jpe|jfif|png|webp|bmp|gif|tif|tiff|ppm|pgm|pbm|pnm|avif|heic|heif|jp2|jxl|tga"
+IMAGE_SUFFIXES = frozenset(
+    {"jpg", "jpeg", "jpe", "jfif", "png", "webp", "bmp", "gif", "tif", "tiff", "ppm", "pgm"}
+    | {"pbm", "pnm", "avif", "heic", "heif", "jp2", "jxl", "tga"}
 )
-# These lie beside images by the million, so they are not opened to see what they are.
-_TEXT_SUFFIXES = "txt|json|xml|cls|csv|md"
-#: Patterns for a relative path, which `re` and polars read alike.
-NAMED_AS_IMAGE = rf"(?i)\.(?:{IMAGE_SUFFIXES})$"
-NAMED_AS_TEXT = rf"(?i)\.(?:{_TEXT_SUFFIXES})$"
+#: These lie beside images by the million, so they are not opened to see what they are.
+TEXT_SUFFIXES = frozenset({"txt", "json", "xml", "cls", "csv", "md"})
+#: A pattern for the relative paths of what operating systems leave behind.
 HIDDEN = r"(?:^|/)(?:\.|__MACOSX/|@eaDir/)"
 
 SIGNATURE_BYTES = 16
@@ -20,6 +19,16 @@ _SIGNATURE = re.compile(
     rb"|.{4}ftyp(?:avif|heic|heix|mif1)|\0\0\0\x0c(?:jP  |JXL )",
     re.DOTALL,
 )
+
+
+def suffix_of(path: str) -> str:
+    """What follows the last dot, in lower case."""
+    return path.rpartition(".")[2].lower()
+
+
+def has_suffix(path: pl.Expr, suffixes: frozenset[str]) -> pl.Expr:
+    """Whether a path ends in one of `suffixes`, whatever its case."""
+    return path.str.contains(rf"(?i)\.(?:{'|'.join(suffixes)})$")
 
 
 def starts_like_image(start: bytes) -> bool:
