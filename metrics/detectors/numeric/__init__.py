@@ -1,0 +1,1 @@
+"""Kernels that detectors share. Each treats a row alike whatever block it arrives in."""
