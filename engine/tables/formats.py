@@ -66,22 +66,38 @@ def _aligned(cells: Sequence[str], right: bool, at_least: int = 0) -> list[str]:
 
 def _text_block(columns: Sequence[Column]) -> list[str]:
     """One group's lines, all as wide as each other: its heading, the names, a rule, the rows."""
-    cells = [_aligned([visible(t) for t in (c.name, *c.texts())], c.is_numeric) for c in columns]
+    cells = [_aligned([visible(t) for t in (c.name, *c.texts)], c.is_numeric) for c in columns]
     names, *rows = (_GAP.join(row) for row in zip(*cells, strict=True))
-    heading, names, *rows = _aligned([visible(columns[0].group), names, *rows], right=True)
+    heading = _pad(visible(columns[0].group), cell_len(names), right=False)
+    heading, names, *rows = _aligned([heading, names, *rows], right=True)
     return [heading, names, "-" * cell_len(names), *rows]
 
 
+def _text_lines(columns: Sequence[Column]) -> list[str]:
+    blocks = map(_text_block, _groups(columns))
+    return [_GAP.join(parts).rstrip() for parts in zip(*blocks, strict=True)]
+
+
+def _panels(table: Table) -> list[list[Column]]:
+    """Folds a table that is too wide, between groups where it can, and else within them."""
+
+    def width(columns: Sequence[Column]) -> int:
+        return cell_len(_text_lines(columns)[2]) + len(_GAP)
+
+    room = WIDTH + len(_GAP) - width(table.keys) if table.figures else 0
+    panels: list[list[Column]] = [[]]
+    for group in _groups(table.figures):
+        for part in [group] if width(group) <= room / 2 else [[column] for column in group]:
+            if panels[-1] and width([*panels[-1], *part]) > room:
+                panels.append([])
+            panels[-1] += part
+    return [[*table.keys, *panel] for panel in panels if table.keys]
+
+
 def _text(table: Table) -> Iterator[str]:
-    keys = [_text_block(group) for group in _groups(table.keys)]
-    panels = [list(keys)]
-    for block in map(_text_block, _groups(table.figures)):
-        if cell_len(_GAP.join(b[0] for b in (*panels[-1], block))) > WIDTH and panels[-1] != keys:
-            panels.append(list(keys))
-        panels[-1].append(block)
     yield from wrap(table.title or "")
-    for number, panel in enumerate(filter(None, panels)):
-        headings, *lines = (_GAP.join(parts).rstrip() for parts in zip(*panel, strict=True))
+    for number, panel in enumerate(_panels(table)):
+        headings, *lines = _text_lines(panel)
         yield from [""] * bool(number) + [headings] * bool(headings) + lines
     for note in table.notes:
         yield from wrap(note)
@@ -89,7 +105,7 @@ def _text(table: Table) -> Iterator[str]:
 
 def _cells(column: Column, escape: Callable[[str], str], bold: str) -> list[str]:
     best = column.best_rows()
-    return [bold % escape(t) if i in best else escape(t) for i, t in enumerate(column.texts())]
+    return [bold % escape(t) if i in best else escape(t) for i, t in enumerate(column.texts)]
 
 
 def _markdown(table: Table) -> Iterator[str]:

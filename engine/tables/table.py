@@ -31,6 +31,7 @@ class Column:
     def is_numeric(self) -> bool:
         return not any(isinstance(value, str | bool) for value in self.values)
 
+    @cached_property
     def texts(self) -> list[str]:
         spread = self.spread or [None] * len(self.values)
         return [
