@@ -20,10 +20,12 @@ class Preprocess(Geometry):
 
     `fit` says how a `resize` of (height, width) is met: by squashing the picture, by scaling it to
     cover that box, or by scaling it to lie within the box and padding it with the mean colour
-    ("contain") or with black ("letterbox").
+    ("contain") or with black ("letterbox"). Where a crop cannot be centred exactly, torchvision
+    rounds its corner to an "even" pixel and transformers rounds it "down".
     """
 
     fit: Literal["stretch", "cover", "contain", "letterbox"] | None = None
+    rounding: Literal["even", "down"] | None = None
     mean: float | tuple[float, ...] | None = None
     std: PositiveFloat | tuple[PositiveFloat, ...] | None = None
 

@@ -6,6 +6,7 @@ import json
 import os
 import pickle
 import re
+import zipfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, BinaryIO, NamedTuple
@@ -85,7 +86,7 @@ def read_checkpoint(path: str) -> Checkpoint:
         if _is_safetensors(content):
             state = safetensors.torch.load(content)
         else:
-            state = _unwrap(_load_tensors(content, path), path)
+            state = _unwrap(_unpickled(io.BytesIO(content), path), path)
     return Checkpoint(path, state, _record(io.BytesIO(content), path))
 
 
@@ -93,6 +94,14 @@ def read_record(path: str | os.PathLike[str] | Location) -> Record:
     """What a checkpoint says of its model, from its header alone. Empty if it says nothing."""
     with locate(path).open() as file:
         return _record(file, str(path))
+
+
+def load_tensors(path: str | os.PathLike[str]) -> dict[str, torch.Tensor]:
+    """The tensors in a dict from `torch.save`, mapped and not read. A bare one is named ""."""
+    with _readable(str(path)):
+        saved = _unpickled(path, str(path), mmap=zipfile.is_zipfile(path))
+    named = saved if isinstance(saved, Mapping) else {"": saved}
+    return {str(name): value for name, value in named.items() if isinstance(value, torch.Tensor)}
 
 
 def _is_safetensors(start: bytes) -> bool:
@@ -116,21 +125,21 @@ def _readable(path: str) -> Iterator[None]:
         raise
     except Exception as error:
         raise ModelError(
-            f"the checkpoint {path} is damaged, or is neither a safetensors file nor a state dict "
+            f"{path} is damaged, or is neither a safetensors file nor tensors "
             f"from torch.save ({type(error).__name__}). Save or copy it again."
         ) from error
 
 
-def _load_tensors(content: bytes, path: str) -> object:
+def _unpickled(file: Any, path: str, mmap: bool = False) -> object:
     try:
         with torch.serialization.safe_globals(_HARMLESS):
-            return torch.load(io.BytesIO(content), map_location="cpu", weights_only=True)
+            return torch.load(file, map_location="cpu", weights_only=True, mmap=mmap)
     except pickle.UnpicklingError as error:
         if not (found := re.search(r"GLOBAL ([\w.]+)", str(error))):
             raise
         raise ModelError(
-            f"the checkpoint {path} holds a pickled object ({found[1]}), and loading that could "
-            "run code. Save the weights alone: torch.save(model.state_dict(), path)."
+            f"{path} holds a pickled object ({found[1]}), and loading that could "
+            "run code. Save tensors alone, as in torch.save(model.state_dict(), path)."
         ) from None
 
 

@@ -1,4 +1,4 @@
-"""Runs batches on GPUs. Only `_Gpu.execute` and `CudaRunner` touch CUDA itself."""
+"""Runs batches on GPUs. `Tenant` makes no CUDA call, so that it can be tested anywhere."""
 
 import threading
 from collections.abc import Iterable, Iterator, Sequence
@@ -11,54 +11,10 @@ from torch import Tensor
 from oodlake.errors import ModelError
 from oodlake.extract.program import Arrays, Program, Replica
 from oodlake.extract.runners import Runner
+from oodlake.extract.tf32 import TF32
 
 # While one lane's batch runs, the next is being copied in and the last is being handed over.
 _LANES_PER_GPU = 3
-
-
-class Tf32Gate:
-    """TF32 is one switch for the whole process, so threads that want the same setting share it."""
-
-    def __init__(self) -> None:
-        self._changed = threading.Condition()
-        self._users = 0
-        self._allowed = False
-
-    @contextmanager
-    def set_to(self, allowed: bool) -> Iterator[None]:
-        with self._changed:
-            self._changed.wait_for(lambda: not self._users or self._allowed == allowed)
-            if not self._users:
-                self._found, self._allowed = _read_tf32(), allowed
-                _write_tf32(allowed, allowed)
-            self._users += 1
-        try:
-            yield
-        finally:
-            with self._changed:
-                self._users -= 1
-                if not self._users:
-                    _write_tf32(*self._found)
-                    self._changed.notify_all()
-
-
-def _read_tf32() -> tuple[bool, bool]:
-    """Whether matrix products and convolutions may use TF32. By default, convolutions may."""
-    matmul, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn
-    if hasattr(cudnn, "conv"):  # the older flags raise once a program has set these
-        return matmul.fp32_precision == "tf32", cudnn.conv.fp32_precision == "tf32"
-    return matmul.allow_tf32, cudnn.allow_tf32
-
-
-def _write_tf32(products: bool, convolutions: bool) -> None:
-    matmul, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn
-    matmul.allow_tf32, cudnn.allow_tf32 = products, convolutions
-    if hasattr(cudnn, "conv") and cudnn.conv.fp32_precision == "tf32" and not convolutions:
-        # Inherited from `torch.backends.fp32_precision`, which the older flag does not override.
-        cudnn.conv.fp32_precision = cudnn.rnn.fp32_precision = "ieee"
-
-
-TF32 = Tf32Gate()
 
 
 class Tenant:
@@ -91,7 +47,7 @@ class Tenant:
 
     def evict(self, program: Program) -> None:
         if program.is_original(replica := self.replicas.pop(program)):
-            replica.fast.cpu()
+            replica.fast.to(program.home)
 
     def _run_in_parts(self, program: Program, inputs: Tensor, rows: int) -> Arrays:
         if program not in self.replicas:

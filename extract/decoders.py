@@ -17,8 +17,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
+from oodlake.data_manifests.decoding import decode, is_plain_jpeg
 from oodlake.errors import DatasetError, UnreadableImageError
-from oodlake.extract.decoding import Framing, decode, is_plain_jpeg
+from oodlake.extract.framing import Framing
 from oodlake.extract.records import Item, Unreadable
 
 

@@ -8,9 +8,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import interpolate
 
+from oodlake.data_manifests.decoding import decode
 from oodlake.errors import UnreadableImageError
 from oodlake.extract.decoders import LeftEncoded
-from oodlake.extract.decoding import Framing, decode
+from oodlake.extract.framing import Framing
 
 # Bounds the memory that full-size pictures take on the device.
 _GROUP = 32

@@ -169,6 +169,7 @@ def _described(preprocess: Preprocess, grey: bool) -> dict[str, Any]:
             "crop": framing.crop or False,
             "interpolation": framing.interpolation,
             "fit": preprocess.fit or "stretch",
+            "rounding": preprocess.rounding or "even",
             **{
                 key: tuple(np.broadcast_to(getattr(preprocess, key), 1 if grey else 3).tolist())
                 for key in ("mean", "std")

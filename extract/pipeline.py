@@ -143,7 +143,7 @@ def _batched(
         if len(waiting) > _MOST_WAITING_SHAPES * len(networks):
             yield waiting.pop(next(iter(waiting))), 0
     # Kernels round differently at another batch size, so a short batch is padded: then an image's
-    # outputs do not depend on where a job began or ended. With many shapes that would cost too much.
+    # outputs do not depend on where a job began or ended. Many shapes would make that costly.
     for key, held in waiting.items():
         yield held, sizes[key] if len(sizes) <= len(networks) else 0
 

@@ -9,7 +9,7 @@ from PIL import Image
 
 from oodlake.data_manifests.description import Geometry
 from oodlake.errors import ModelError, OodlakeError
-from oodlake.extract.decoding import Framing
+from oodlake.extract.framing import Framing
 from oodlake.models import Preprocess
 
 EXAMPLE = Preprocess(
@@ -70,7 +70,8 @@ def framing_of(preprocess: Preprocess, grey: bool = False) -> Framing:
             "Set both `resize` and `crop`."
         )
     colour = tuple(round(255 * value) for value in fill.tolist())
-    return Framing(resize, crop, preprocess.interpolation or "bilinear", fit, colour, grey)
+    interpolation = preprocess.interpolation or "bilinear"
+    return Framing(resize, crop, interpolation, fit, colour, grey, preprocess.rounding == "down")
 
 
 def _pair(size: int | tuple[int, int] | None) -> tuple[int, int] | None:

@@ -2,8 +2,9 @@
 
 import threading
 from collections.abc import Callable
-from contextlib import nullcontext, suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import cached_property
+from itertools import chain
 from types import FunctionType
 from typing import Any, NamedTuple
 
@@ -15,6 +16,7 @@ from oodlake.errors import ModelError
 from oodlake.extract.fusing import OneDnnLinear, fuse
 from oodlake.extract.readout import agree, find_readout
 from oodlake.extract.tapping import HALF_TYPES, Tapped, replicate
+from oodlake.extract.tf32 import TF32
 from oodlake.models import HeadKind, Model, Preprocess
 
 Arrays = dict[str, Tensor]
@@ -57,22 +59,27 @@ class Program:
     ) -> None:
         if model.odin and head == "discriminator":
             raise ModelError("`odin` needs class logits, and a discriminator has none.")
-        self.model, self.head, self._probe = model, head, probe
+        self.model, self.head = model, head
+        #: Where the module itself lives.
+        self.home = device_of(module)
+        self._probe = probe.to(self.home)
         self.takes_pixels = preprocess is not None
         mean, std = (preprocess.mean, preprocess.std) if preprocess else (0.0, 1.0)
         self._mean, self._std = (
-            torch.tensor(values, dtype=torch.float32).view(-1, 1, 1) for values in (mean, std)
+            torch.tensor(values, dtype=torch.float32, device=self.home).view(-1, 1, 1)
+            for values in (mean, std)
         )
         #: The most rows that a device was found to hold, by the shape of one input.
         self.row_limits: dict[tuple[int, ...], int] = {}
         self._templates: dict[str, Replica] = {}
         self._lock = threading.Lock()
 
-        x = self._normalised(probe, self._mean, self._std, channels_last=False)
-        readout = find_readout(module, x, outputs)
+        x = self._normalised(self._probe, self._mean, self._std, channels_last=False)
+        with self.tf32("float32"):
+            readout = find_readout(module, x, outputs)
         self.tapped = Tapped(module, readout, model.layers)
         try:
-            with torch.no_grad():
+            with torch.no_grad(), self.tf32("float32"):
                 self._expected = self.tapped(x.clone())
                 alone = self.tapped(x[:1].clone())
             if not agree(alone["logits"], self._expected["logits"][:1], 1e-3):
@@ -98,6 +105,16 @@ class Program:
         """False for a module that cannot be copied, or whose copy reaches back into it."""
         with self._lock:
             return self._tuned(Tuning()) is not None
+
+    def let_go(self) -> None:
+        """Works from a copy from now on, if one can be made, and unhooks the module itself."""
+        if self.can_replicate:
+            borrowed, self.tapped = self.tapped, replicate(self.tapped)
+            borrowed.unhook()
+
+    def tf32(self, precision: str) -> AbstractContextManager[None]:
+        """Holds the TF32 switch while the module runs where it lives."""
+        return TF32.set_to(precision == "tf32") if self.home.type == "cuda" else nullcontext()
 
     def is_original(self, replica: Replica) -> bool:
         return replica.fast is self.tapped
@@ -148,7 +165,7 @@ class Program:
 
     def _normalised(self, inputs: Tensor, mean: Tensor, std: Tensor, channels_last: bool) -> Tensor:
         layout = torch.channels_last if channels_last else torch.contiguous_format
-        if not self.takes_pixels:
+        if not (self.takes_pixels and inputs.dtype == torch.uint8):
             return inputs.clone(memory_format=layout)
         x = inputs.permute(0, 3, 1, 2).to(torch.float32, memory_format=layout)
         return x.div_(255).sub_(mean).div_(std)
@@ -171,7 +188,7 @@ class Program:
 
     def _tuned(self, tuning: Tuning) -> Replica | None:
         """A copy with these optimisations, unless they fail or move any output on the probe."""
-        with suppress(Exception), torch.no_grad():
+        with suppress(Exception), torch.no_grad(), self.tf32("float32"):
             tapped = replicate(self.tapped)
             if tuning.fused:
                 fuse(tapped.module, tuning.onednn)
@@ -183,6 +200,10 @@ class Program:
             if all(agree(found[name], array) for name, array in self._expected.items()):
                 return Replica(tapped, None, tuning, self._mean, self._std)
         return None
+
+
+def device_of(module: nn.Module) -> torch.device:
+    return next(chain(module.parameters(), module.buffers()), torch.empty(0)).device
 
 
 def _call(tapped: Tapped, x: Tensor, precision: str) -> Arrays:

@@ -37,14 +37,14 @@ def agree(found: Tensor, expected: Tensor, tolerance: float = 1e-4) -> bool:
     return bool((found - expected).abs().max() <= tolerance * expected.abs().max())
 
 
-def picked(output: Any, pick: str | int | None) -> Tensor:
-    tensor = output if pick is None else output[pick]
-    return tensor.reshape(tensor.shape[0], -1)
+def picked(output: Any, pick: str | int | None, rows: int) -> Tensor:
+    """A float32 matrix, even from a module that squeezes its output."""
+    return (output if pick is None else output[pick]).reshape(rows, -1).float()
 
 
 def pooled(x: Tensor, channels_last: bool) -> Tensor:
     """A float32 copy of (rows, channels): the mean over positions or tokens."""
-    x = x.movedim(-1, 1) if channels_last else x
+    x = torch.atleast_2d(x).movedim(-1 if channels_last else 1, 1)
     if x.ndim > 2:
         return x.float().mean(tuple(range(2, x.ndim)))
     return x.to(torch.float32, copy=True)  # the module may yet change `x` in place
@@ -91,7 +91,7 @@ def _candidates(output: Any, rows: int, outputs: int | None) -> dict[Any, Tensor
     elif isinstance(output, tuple | list):
         parts = dict(enumerate(output))
     matrices = {
-        pick: picked(output, pick).float()
+        pick: picked(output, pick, rows)
         for pick, part in parts.items()
         if isinstance(part, Tensor)
         and part.is_floating_point()

@@ -43,7 +43,7 @@ class Tapped(nn.Module):
 
     def forward(self, x: Tensor, precision: str = "float32") -> dict[str, Tensor]:
         with _autocast(x.device, precision):
-            arrays = {"logits": picked(self.module(x), self.pick).float()}
+            arrays = {"logits": picked(self.module(x), self.pick, len(x))}
         if self.weight is not None:
             arrays["features"] = torch.cat([self.seen[name] for name in self.heads], 1)
             # In half precision the head runs again in float32: rounded logits would tie.

@@ -28,6 +28,11 @@ class Request:
         """`args`, with the width of the head under `key` unless the user gave one."""
         return ({key: self.outputs} if self.outputs else {}) | self.args
 
+    def local_files(self, folder: str) -> tuple[Path, ...]:
+        """The files of a model that was saved in a folder; none if that is no folder."""
+        entries = (self.base / Path(folder).expanduser()).glob("*")
+        return tuple(sorted(filter(Path.is_file, entries)))
+
 
 @dataclass(frozen=True)
 class Defaults:
@@ -40,7 +45,7 @@ class Defaults:
     args: dict[str, Any] | None = None
     #: The architecture's usual preprocessing, which the weights at hand may not share.
     hint: Preprocess | None = None
-    #: The user's code that built it, and that code's digest.
+    #: The local files that it was built from, and the digest of the user's code among them.
     files: tuple[Path, ...] = ()
     code_digest: str | None = None
     #: Stands for the weights' digest where some weights are computed, so differ in their rounding.

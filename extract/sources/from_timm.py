@@ -16,13 +16,16 @@ from oodlake.models import Preprocess
 def build(request: Request) -> tuple[nn.Module, Defaults]:
     name, checkpoint = request.name, request.checkpoint
     _check_name(name)
+    files = request.local_files(name.removeprefix("local-dir:")) if "local-dir:" in name else ()
+    if files:
+        name = f"local-dir:{files[0].parent}"
     pretrained = checkpoint is None and request.args.get("pretrained", True)
     args = request.args if pretrained else request.sized_args("num_classes")
     module = timm.create_model(name, **args | {"pretrained": pretrained})
     preprocess = _preprocess(module, args)
     if checkpoint:
         load_weights(module, checkpoint)
-        return module, Defaults(hint=preprocess)
+        return module, Defaults(hint=preprocess, files=files)
     config: Any = module.pretrained_cfg
     if not module.num_classes:
         raise ModelError(f"{name} has no classifier. Choose weights that were trained with one.")
@@ -31,6 +34,7 @@ def build(request: Request) -> tuple[nn.Module, Defaults]:
     return module, Defaults(
         preprocess,
         _class_names(name, config, module) if same_head else None,
+        files=files,
         notes=() if pretrained and same_head else (RANDOM_WEIGHTS,),
     )
 
