@@ -6,14 +6,16 @@ import os
 import shutil
 import uuid
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from stat import S_ISDIR
-from typing import BinaryIO, NamedTuple, Self
+from typing import BinaryIO, NamedTuple, Self, TypeVar
 
 from oodlake.errors import StorageError, needs_extra
 
+T = TypeVar("T")
+R = TypeVar("R")
 Bytes = bytes | memoryview
 #: The start of the name of a file that is still being written.
 UNFINISHED = ".unfinished-"
@@ -47,6 +49,10 @@ class Location(ABC):
     @property
     def parent(self) -> Self:
         return type(self)(self.url.rpartition("/")[0] or "/")
+
+    def each(self, request: Callable[[T], R], items: Iterable[T]) -> list[R]:
+        """Makes many small requests of this storage, side by side where that pays."""
+        return [request(item) for item in items]
 
     @abstractmethod
     def stat(self) -> Entry | None:

@@ -22,6 +22,11 @@ _HOMES = {
     "compare": "comparison",
     "export_guard": "exporting",
     "load_guard": "guard",
+    "BayesOracle": "metrics.bayes",
+    "GaussianMixture": "metrics.bayes",
+    "FiniteTable": "metrics.bayes",
+    "add_oracle": "oracle",
+    "regret": "oracle",
 }
 _SUBPACKAGES = ("metrics", "data_manifests", "extract", "train", "report", "tables", "errors")
 
