@@ -111,7 +111,7 @@ def _find(path: str, dataset: Dataset) -> Location | list[Location]:
             return files
     if dataset.manifest is None:
         raise DatasetError(f"{given} holds no {dataset.within!r}. Check `within`.")
-    if dataset.format in ("cifar", "svhn", "npy", "imglist"):  # these are never a folder
+    if dataset.format in ("cifar", "svhn", "npy", "imglist", "lmdb"):  # none is a folder of images
         raise _wrong_layout(f"{given} does not hold its files", manifest(dataset.manifest))
     return given
 

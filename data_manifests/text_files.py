@@ -108,6 +108,12 @@ def read_table(
     )
 
 
+def read_header(path: Where, required: Sequence[str]) -> list[str]:
+    """The names of all the columns of a table that has the `required` ones."""
+    with open_text(path) as file:
+        return _find_header(list(islice(file, MAX_TITLE_LINES + 1)), required, path)[2]
+
+
 def _find_header(
     top: list[str], required: Sequence[str], path: Where
 ) -> tuple[int, str, list[str]]:

@@ -156,8 +156,13 @@ def code_digest(obj: object, base: Path) -> str:
 
 def _typed_source(obj: object) -> str:
     members = vars(obj).values() if inspect.isclass(obj) else [obj]
-    codes = [member.__code__ for member in members if inspect.isfunction(member)]
-    return repr([(code.co_code, code.co_consts, code.co_names) for code in codes])
+    return repr([_compiled(member.__code__) for member in members if inspect.isfunction(member)])
+
+
+def _compiled(code: object) -> object:
+    if not isinstance(code, CodeType):
+        return code
+    return code.co_code, code.co_names, [_compiled(constant) for constant in code.co_consts]
 
 
 def _imported_files(file: Path, base: Path) -> Iterator[Path]:

@@ -4,10 +4,11 @@ A new one is a module here and an entry in `registry.FORMATS`.
 """
 
 import lzma
+import re
 import struct
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -16,13 +17,18 @@ import polars as pl
 
 from oodlake.data_manifests.description import Dataset
 from oodlake.data_manifests.locations import Location
-from oodlake.errors import DatasetError, OodlakeError, UnreadableImageError
+from oodlake.errors import DatasetError, OodlakeError, UnreadableImageError, some_of
 
 #: An encoded file, uint8 pixels of shape (H, W, 3) or (H, W), or why there is neither.
 Image = bytes | np.ndarray | UnreadableImageError
 
 #: The most bytes that one image may take, as a file or as stored pixels.
 MAX_IMAGE_BYTES = 256 << 20
+
+#: The names of columns and arrays that may well hold labels.
+LABEL_LIKE = re.compile(
+    r"label|target|class|categor|wnid|^cls$|^y(_|$)|_y$|^arr_\d+$", re.IGNORECASE
+)
 
 #: What the standard library's and NumPy's readers raise on a damaged file.
 DAMAGE = (
@@ -118,6 +124,16 @@ def with_names(indices: pl.Series, names: Sequence[str] | None, dataset: Dataset
             "names, or set `label_indices = true`."
         )
     return pl.Series("label", names, pl.String).gather(indices)
+
+
+def refuse_unnamed_labels(others: Iterable[str], file: Location, dataset: Dataset) -> None:
+    """Where no usual name holds labels, another column may, and dropping them would go unseen."""
+    others = list(others)
+    if others and dataset.role != "semantic" and dataset.labels is not False:
+        raise DatasetError(
+            f"{file} has nothing called `label`. Set `label_column` to one of {some_of(others)}, "
+            "or set `labels = false`."
+        )
 
 
 def refuse_repeats(keys: pl.Series, where: object) -> None:

@@ -1,7 +1,6 @@
 """NumPy's .npy and .npz files. Nothing is unpickled."""
 
 import math
-import re
 import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -13,7 +12,15 @@ import numpy as np
 import polars as pl
 
 from oodlake.data_manifests.description import Dataset
-from oodlake.data_manifests.formats import Source, as_labels, numbered, reading, stamp_of
+from oodlake.data_manifests.formats import (
+    LABEL_LIKE,
+    Source,
+    as_labels,
+    numbered,
+    reading,
+    refuse_unnamed_labels,
+    stamp_of,
+)
 from oodlake.data_manifests.formats.records import Records, check_pixels, read_loaded
 from oodlake.data_manifests.formats.zips import checked_members
 from oodlake.data_manifests.locations import Location, locate
@@ -21,8 +28,6 @@ from oodlake.data_manifests.text_files import read_list
 from oodlake.errors import DatasetError, some_of, suggest
 
 Opener = Callable[[], AbstractContextManager[IO[bytes]]]
-
-_LABEL_KEY = re.compile(r"label|target|class|^y(_|$)|_y$|^arr_\d+$", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -115,13 +120,16 @@ def open_npz(file: Location, dataset: Dataset) -> Source:
     if name is None:
         raise DatasetError(f"{file} holds no arrays. Save the images in it as one uint8 array.")
     others = [key for key, a in arrays.items() if key != name and len(a.shape) in (1, 2)]
-    named = [key for key in others if _LABEL_KEY.search(key)]
+    named = [key for key in others if LABEL_LIKE.search(key)]
     fitting = [key for key in named if arrays[key].shape[:1] == arrays[name].shape[:1]]
     labels = _labels_beside(dataset)
     if dataset.labels is None:
         # A lone array of labels with the wrong length is a mistake, not a set without labels.
         label = choose("label_column", dataset.label_column, fitting or named[:1])
         labels = None if label is None else arrays[label].as_labels()
+        if label is None:
+            as_long = (key for key in others if arrays[key].shape == arrays[name].shape[:1])
+            refuse_unnamed_labels(as_long, file, dataset)
     return arrays[name].as_images(f"{stamp}:{name}", labels)
 
 

@@ -12,12 +12,14 @@ import pyarrow.parquet as pq
 
 from oodlake.data_manifests.description import Dataset
 from oodlake.data_manifests.formats import (
+    LABEL_LIKE,
     MAX_IMAGE_BYTES,
     Image,
     Source,
     as_labels,
     numbered,
     reading,
+    refuse_unnamed_labels,
     stamp_of,
     too_large,
     with_names,
@@ -50,6 +52,8 @@ def open_parquet(file: Location, dataset: Dataset) -> Source:
         if label := _find_column(schema, dataset.label_column, _LABEL_COLUMNS, file):
             names = _class_names(schema, label)
             labels = with_names(as_labels(_whole_column(parquet, label)), names, dataset)
+        else:
+            refuse_unnamed_labels(filter(LABEL_LIKE.search, schema.names), file, dataset)
         kind = pl.Series(pa.array([], schema.field(image).type)).dtype
         if kind in (pl.String, pl.Categorical):
             paths = _whole_column(parquet, image).cast(pl.String)

@@ -41,7 +41,7 @@ FORMATS = {
     "npz": Format("arrays:open_npz", r"\.npz$", (*_COLUMNS, "labels")),
     "cifar": Format("cifar:open_cifar", r"\.bin$|^(data_batch_\d|test_batch|train|test)$"),
     "svhn": Format("svhn:open_svhn", r"\.mat$"),
-    "lmdb": Format("lsun:open_lmdb", r"\.mdb$", (), True),
+    "lmdb": Format("lsun:open_lmdb", r"\.mdb$"),
     "idx": Format("idx:open_idx", r"idx3.ubyte(\.gz)?$", ("labels",)),
     "imagenet-val": Format("imagenet_val:open_imagenet_val", None, ("labels",)),
     "celeba-test": Format("celeba:open_celeba_test"),
@@ -67,7 +67,10 @@ def open_one(where: Location, dataset: Dataset) -> Source:
 
 def open_by_name(where: Location, dataset: Dataset) -> Source:
     """One file or folder, in the format that its name implies."""
-    kind = _implied_by(where.name) if where.stat() else "folder"
+    if where.stat():
+        kind = _implied_by(where.name)
+    else:
+        kind = "lmdb" if (where / "data.mdb").stat() else "folder"
     if kind is None:
         raise DatasetError(
             f"the name of {where} implies no format. Give a folder of images, or set `format` to "
@@ -127,7 +130,7 @@ def _implied_by(name: str) -> str | None:
 
 def _shards_in(folder: Location) -> list[Location]:
     """The files of a folder without images, if they are numbered alike and so are one set."""
-    names = [name for name in folder.children() if not name.startswith(".") and name != "lock.mdb"]
+    names = [name for name in folder.children() if not name.startswith(".")]
     kinds = {name: kind for name in names if (kind := _implied_by(name)) and (folder / name).stat()}
     shards = [name for name, kind in kinds.items() if FORMATS[kind].has_shards]
     if len({re.sub(r"\d+", "0", name) for name in shards}) == 1:

@@ -7,10 +7,17 @@ from functools import partial
 import polars as pl
 
 from oodlake.data_manifests.description import Dataset
-from oodlake.data_manifests.formats import Source, as_labels, refuse_repeats, trees
+from oodlake.data_manifests.formats import (
+    LABEL_LIKE,
+    Source,
+    as_labels,
+    refuse_repeats,
+    refuse_unnamed_labels,
+    trees,
+)
 from oodlake.data_manifests.formats.files import file_at, read_files, stamp_files
 from oodlake.data_manifests.locations import Location, locate
-from oodlake.data_manifests.text_files import open_text, read_table
+from oodlake.data_manifests.text_files import column_key, open_text, read_header, read_table
 from oodlake.errors import DatasetError, some_of
 
 _OPENOOD_ROOTS = ("images_classic", "images_largescale")
@@ -25,6 +32,9 @@ def open_csv(file: Location, dataset: Dataset) -> Source:
     """A table with the column `path`, and `label` if it has labels."""
     path, label = dataset.image_column or "path", dataset.label_column or "label"
     required, optional = ([path, label], []) if dataset.label_column else ([path], [label])
+    header = read_header(file, required)
+    if column_key(label) not in map(column_key, header):
+        refuse_unnamed_labels(filter(LABEL_LIKE.search, header), file, dataset)
     table = read_table(file, required, optional)
     if (empty := table.filter(pl.col(path).is_null())).height:
         raise DatasetError(f"{file}, line {empty['line'][0]}: there is no path. Fill it in.")

@@ -77,6 +77,12 @@ def read_headers(stream: BinaryIO, position: int = 0) -> Iterator[tuple[str, int
         position += -(-size // BLOCK) * BLOCK
 
 
+def check_end(stream: BinaryIO) -> None:
+    """Only padding may follow the last header. Reading it also reaches gzip's checksum."""
+    if stream.read(1 << 20).strip(b"\0"):
+        raise ValueError("more follows its end, so images would be left out")
+
+
 def _check_sum(header: bytes, position: int) -> None:
     # The low half of Adler-32 is one plus the sum of the bytes, and is far quicker than sum().
     total = (zlib.adler32(header) & 0xFFFF) - 1 - sum(header[148:156]) + 8 * ord(" ")

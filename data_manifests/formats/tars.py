@@ -39,7 +39,7 @@ def open_tar(file: Location, dataset: Dataset) -> Source:
         while block := list(islice(found, 10_000)):
             columns = dict(zip(_COLUMNS, zip(*block, strict=True), strict=True))
             parts.append(pl.DataFrame(columns, schema=_COLUMNS))
-        stream.read(1 << 20)  # a compressed file's checksum comes after the padding
+        tar_headers.check_end(stream)
     members = pl.concat(parts).filter(~pl.col("key").str.contains(trees.HIDDEN))
     images = members.filter(pl.col("cls").is_null()).drop("cls").with_columns(_SAMPLE)
     labels = members.drop_nulls("cls").select(_SAMPLE, "cls")
