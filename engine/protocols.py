@@ -80,6 +80,10 @@ class Cell(NamedTuple):
     metrics: tuple[str, ...]
     members: tuple[Sides, ...]
 
+    def datasets(self) -> list[str]:
+        """The sorted names of the sets that it reads."""
+        return sorted({part.dataset for sides in self.members for side in sides for part in side})
+
 
 def plan_cells(sets: Sequence[SetInfo], labelled: Collection[str]) -> tuple[list[Cell], list[str]]:
     """The rows that these sets allow, and a note on each thing left out.

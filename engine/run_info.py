@@ -1,7 +1,10 @@
 """What a run was made of, and which way each metric points. Cheap to import."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, Self
+
+from oodlake.errors import ResultsError, suggest
 
 #: Every metric of the results. `coverage` is a trade-off more than a merit: a better detector
 #: lowers it by rejecting more of the wrong predictions.
@@ -20,6 +23,15 @@ HIGHER_IS_BETTER = {
     "augrc": False,
     "oscr": True,
 }
+
+
+def known_metrics(names: Iterable[str]) -> list[str]:
+    """These names, or this one, if they are metrics."""
+    metrics = [names] if isinstance(names, str) else list(names)
+    for name in metrics:
+        if name not in HIGHER_IS_BETTER:
+            raise ResultsError(f"There is no metric {name!r}. {suggest(name, HIGHER_IS_BETTER)}")
+    return metrics
 
 
 @dataclass(frozen=True)
@@ -67,6 +79,10 @@ class RunInfo:
     seed: int = 0
     notes: tuple[str, ...] = ()
     origin: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def id_set(self) -> str:
+        return next(dataset.name for dataset in self.datasets if dataset.role == "id")
 
     @classmethod
     def from_json(cls, table: dict[str, Any]) -> Self:

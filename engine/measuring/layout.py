@@ -1,6 +1,6 @@
 """One model's scored sets, arranged as the protocols' rows need them."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import NamedTuple
 
@@ -9,15 +9,12 @@ import polars as pl
 
 from oodlake.errors import ResultsError, suggest
 from oodlake.metrics.formulas import AT_A_THRESHOLD, Decision, Estimate, estimate
-from oodlake.metrics.resampling import Ranking, Resampled
 from oodlake.metrics.samples import Sample, Sorted
 from oodlake.protocols import Cell, Part, Sides, plan_cells
 from oodlake.results import GROUP, ScoredSet
 from oodlake.run_info import RunInfo
 
 Parts = tuple[Part, ...]
-#: For each data set, a number for each of its unrestricted rows that is the image's own.
-Numbering = Mapping[str, np.ndarray]
 
 
 class Question(NamedTuple):
@@ -26,6 +23,13 @@ class Question(NamedTuple):
     cell: Cell
     metric: str
     tpr: float | None
+
+    def pools(self) -> set[Parts]:
+        """The pools of rows that the answer reads."""
+        found = {parts for sides in self.cell.members for parts in sides}
+        if self.metric == "oscr":
+            found.update(_right_or_wrong(sides.accept) for sides in self.cell.members)
+        return found
 
 
 class Layout:
@@ -96,51 +100,6 @@ class Layout:
             return Sorted(scores)
 
         return Answers(sample)
-
-    def resampled(
-        self, detector: str, questions: Sequence[Question], numbering: Numbering
-    ) -> Callable[[np.ndarray], np.ndarray]:
-        """Sorts once, and returns the function from a block of counts to the questions' values."""
-
-        @cache
-        def images(scored: ScoredSet) -> np.ndarray:
-            if scored.classes is None:
-                return numbering[scored.dataset]
-            whole = self.whole[scored.dataset].rows["row"].to_numpy()
-            order = np.argsort(whole, kind="stable")
-            at = order[np.searchsorted(whole, scored.rows["row"].to_numpy(), sorter=order)]
-            return numbering[scored.dataset][at]
-
-        rankings = {
-            parts: Ranking.of(self.scores(parts, detector), self.gather(parts, images))
-            for parts in pools(questions)
-        }
-
-        def values(counts: np.ndarray) -> np.ndarray:
-            answers = Answers(lambda parts: Resampled(rankings[parts], counts))
-            return np.array([answers(question).value for question in questions])
-
-        return values
-
-
-def pools(questions: Sequence[Question]) -> set[Parts]:
-    """The pools of rows that these questions read."""
-    found = set()
-    for cell, metric, _ in questions:
-        for sides in cell.members:
-            found.update(sides)
-            if metric == "oscr":
-                found.add(_right_or_wrong(sides.accept))
-    return found
-
-
-def number_images(sizes: Mapping[str, int]) -> dict[str, np.ndarray]:
-    """Numbers the images of these data sets in turn, as `resample` does with its strata."""
-    ends = np.cumsum(list(sizes.values()))
-    return {
-        name: np.arange(end - size, end, dtype=np.uint32)
-        for (name, size), end in zip(sizes.items(), ends, strict=True)
-    }
 
 
 class Answers:

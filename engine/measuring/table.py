@@ -8,18 +8,15 @@ import numpy as np
 import polars as pl
 
 from oodlake.errors import ArrayError, StudyError, some_of
-from oodlake.measuring.layout import Layout, Question, number_images
+from oodlake.measuring.layout import Layout
+from oodlake.measuring.replicates import Job, number_images, replicate
 from oodlake.metrics.formulas import Estimate
 from oodlake.metrics.intervals import percentile_interval
 from oodlake.metrics.kernels import parallel_map
-from oodlake.metrics.resampling import resample
 from oodlake.protocols import Cell
 from oodlake.results import METRICS, Results, ScoredSet
 from oodlake.results.scored import InMemory
 from oodlake.run_info import RunInfo
-
-#: So many detectors share each draw of the bootstrap. All of them at once would hold too many sorts.
-_DETECTORS_AT_ONCE = 8
 
 
 def measure(sets: Sequence[ScoredSet], info: RunInfo) -> Results:
@@ -84,7 +81,9 @@ def _tables(layout: Layout, info: RunInfo) -> Iterator[pl.DataFrame]:
         orient="row",
     )
     observed = parallel_map(lambda name: [*map(layout.observed(name), questions)], layout.detectors)
-    replicates = _replicates(layout, questions, info)
+    numbering = number_images(layout.whole.values())
+    jobs = [Job(layout, detector, questions, numbering) for detector in layout.detectors]
+    replicates = replicate(jobs, info.bootstrap, info.seed)
     for detector, estimates in zip(layout.detectors, observed, strict=True):
         numbers = np.full((len(questions), 4), np.nan)
         for row, found in zip(numbers, estimates, strict=True):
@@ -111,25 +110,3 @@ def _interval(found: Estimate, replicates: np.ndarray, rows: int) -> tuple[float
     if math.isnan(found.value):
         return math.nan, math.nan
     return percentile_interval(float(found.value), replicates, found.trials, rows)[1:]
-
-
-def _replicates(layout: Layout, questions: list[Question], info: RunInfo) -> Iterator[np.ndarray]:
-    """For each detector in turn, its values in every resample: (questions, resamples).
-
-    The strata are whole data sets. Were they a set's right and wrong rows, its accuracy could not
-    vary, and the intervals of precision and F1 would be too narrow.
-    """
-    strata = {name: scored.rows.height for name, scored in layout.whole.items()}
-    numbering = number_images(strata)
-
-    def draw(detectors: list[str]) -> np.ndarray:
-        each = parallel_map(lambda name: layout.resampled(name, questions, numbering), detectors)
-        return resample(
-            lambda counts: np.array([values(counts) for values in each]),
-            strata,
-            info.bootstrap,
-            info.seed,
-        )
-
-    for start in range(0, len(layout.detectors), _DETECTORS_AT_ONCE):
-        yield from draw(layout.detectors[start : start + _DETECTORS_AT_ONCE])

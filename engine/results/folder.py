@@ -40,8 +40,10 @@ def write_folder(results: Results, folder: Location) -> None:
     (folder / "results.json").write(json.dumps(record, indent=1).encode())
 
 
-def load_results(where: Where) -> Results:
-    """Opens a results folder. The per-image scores are read only when asked for."""
+def load_results(where: Where | Results) -> Results:
+    """Opens a results folder, unless it is open already. Scores are read only when asked for."""
+    if isinstance(where, Results):
+        return where
     folder = locate(where)
     file = folder / "results.json"
     if file.stat() is None:
