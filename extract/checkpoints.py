@@ -1,17 +1,12 @@
 """Reads and writes weights, never running code from the file."""
 
-import argparse
 import io
 import json
 import os
-import pickle
-import re
-import zipfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, BinaryIO, NamedTuple
 
-import numpy as np
 import safetensors.torch
 import torch
 from torch import nn
@@ -19,19 +14,11 @@ from torch import nn
 from oodlake.data_manifests.locations import Location, locate
 from oodlake.data_manifests.schema import Description
 from oodlake.errors import ModelError, some_of
+from oodlake.extract.torch_files import load_saved
 from oodlake.models import HeadKind, Preprocess
 
 _METADATA_KEY = "oodlake"
 _WRAPPERS = ("state_dict", "model_state_dict", "model_state", "model", "net", "module", "weights")
-# Inert values that training scripts save beside the weights.
-_NUMPY_SCALAR = np.float64(0).__reduce__()[0]
-_HARMLESS: list[Any] = [
-    argparse.Namespace,
-    np.dtype,
-    _NUMPY_SCALAR,
-    (_NUMPY_SCALAR, "numpy.core.multiarray.scalar"),
-    *(type(np.dtype(name)) for name in ("float32", "float64", "int32", "int64")),
-]
 
 
 class Record(Description):
@@ -86,7 +73,7 @@ def read_checkpoint(path: str) -> Checkpoint:
         if _is_safetensors(content):
             state = safetensors.torch.load(content)
         else:
-            state = _unwrap(_unpickled(io.BytesIO(content), path), path)
+            state = _unwrap(load_saved(path, content), path)
     return Checkpoint(path, state, _record(io.BytesIO(content), path))
 
 
@@ -94,14 +81,6 @@ def read_record(path: str | os.PathLike[str] | Location) -> Record:
     """What a checkpoint says of its model, from its header alone. Empty if it says nothing."""
     with locate(path).open() as file:
         return _record(file, str(path))
-
-
-def load_tensors(path: str | os.PathLike[str]) -> dict[str, torch.Tensor]:
-    """The tensors in a dict from `torch.save`, mapped and not read. A bare one is named ""."""
-    with _readable(str(path)):
-        saved = _unpickled(path, str(path), mmap=zipfile.is_zipfile(path))
-    named = saved if isinstance(saved, Mapping) else {"": saved}
-    return {str(name): value for name, value in named.items() if isinstance(value, torch.Tensor)}
 
 
 def _is_safetensors(start: bytes) -> bool:
@@ -128,19 +107,6 @@ def _readable(path: str) -> Iterator[None]:
             f"{path} is damaged, or is neither a safetensors file nor tensors "
             f"from torch.save ({type(error).__name__}). Save or copy it again."
         ) from error
-
-
-def _unpickled(file: Any, path: str, mmap: bool = False) -> object:
-    try:
-        with torch.serialization.safe_globals(_HARMLESS):
-            return torch.load(file, map_location="cpu", weights_only=True, mmap=mmap)
-    except pickle.UnpicklingError as error:
-        if not (found := re.search(r"GLOBAL ([\w.]+)", str(error))):
-            raise
-        raise ModelError(
-            f"{path} holds a pickled object ({found[1]}), and loading that could "
-            "run code. Save tensors alone, as in torch.save(model.state_dict(), path)."
-        ) from None
 
 
 def _unwrap(saved: object, path: str) -> dict[str, torch.Tensor]:

@@ -39,6 +39,7 @@ class Tenant:
             elif others := [other for other in self.replicas if other is not program]:
                 for other in others:
                     self.evict(other)
+                program.row_limits.pop(shape, None)
             else:
                 raise ModelError(
                     f"it does not fit in the memory of {self.device}, even one image at a time. "

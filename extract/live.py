@@ -108,7 +108,7 @@ def probe_from(inputs: Tensor) -> Tensor:
 
 def _drop_outputs_of_other_weights(store: Store, name: str, digest: str, sets: set[str]) -> None:
     folder = store.layout.import_folder(name)
-    if not folder.children() or store.layout.imported_model(folder).digest == digest:
+    if not folder.children() or store.layout.imported_model(folder).weights_digest == digest:
         return
     if others := sorted(set(store.layout.imported_sets(name)) - sets):
         raise StoreError(
@@ -123,7 +123,7 @@ def _in_order(dataset: Any) -> Iterable[Any]:
     generator = torch.Generator()  # a loader draws a seed, and the user's stream is not ours to use
     if not isinstance(dataset, data.DataLoader):
         if isinstance(dataset, data.Dataset) or hasattr(dataset, "__getitem__"):
-            return data.DataLoader(dataset, _LOADER_ROWS, generator=generator)
+            return data.DataLoader(dataset, _LOADER_ROWS, collate_fn=_collated, generator=generator)
         return dataset  # any other iterable of batches
     if dataset.batch_size is None or type(dataset) is not data.DataLoader:
         return dataset
@@ -139,6 +139,16 @@ def _in_order(dataset: Any) -> Iterable[Any]:
     return data.DataLoader(
         dataset.dataset, dataset.batch_size, sampler=sampler, generator=generator, **options
     )
+
+
+def _collated(items: list[Any]) -> Any:
+    try:
+        return data.default_collate(items)
+    except (TypeError, RuntimeError) as error:
+        raise DatasetError(
+            "A Dataset must give tensors of one size. Give it the model's evaluation transform, "
+            f"with a resize and ToTensor. ({error})"
+        ) from error
 
 
 def _split(batch: Any, name: str) -> tuple[Tensor, Any]:
