@@ -37,6 +37,18 @@ class Candidate:
     def build(self) -> Detector:
         return configure(_class_of(self.kind, self.base), **self.parameters)
 
+    def described(self) -> dict[str, Any]:
+        """What a guard needs to build it again, and to notice that its code has changed."""
+        detector = self.build()
+        return {
+            "name": detector.name,
+            "version": detector.version,
+            "parameters": detector.parameters(),
+            "is_built_in": not self.code,
+            "code": self.code if isinstance(self.kind, str) else "",
+            "base": str(self.base),
+        }
+
     @cached_property
     def key(self) -> str:
         detector = self.build()

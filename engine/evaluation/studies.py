@@ -142,15 +142,11 @@ def _run_info(sources: Sources, lineups: Sequence[_Lineup]) -> RunInfo:
             detectors.append(
                 DetectorInfo(name, alias, detector.name, detector.parameters(), tuning)
             )
-            kind = candidate.kind if isinstance(candidate.kind, str) else None
-            companions = {n: sources.model(n).head.kind for n in detector.companions()}
             fits[alias] = {
+                "detector": candidate.described(),
                 "entry": fit.entry,
-                "kind": kind,
-                "code": kind and candidate.code,
-                "version": detector.version,
                 "is_stateless": not detector.fit_inputs(),
-                "companions": companions,
+                "companions": {n: sources.model(n).head.kind for n in detector.companions()},
             }
         id_set = lineup.run.reported[0]
         origins[name] = {
