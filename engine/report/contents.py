@@ -18,7 +18,8 @@ from oodlake.report.trends import trend_figures, trend_points
 from oodlake.results import Results
 from oodlake.tables.lookup import Lookup
 
-_SHOWN = 6  # more lines than this are hard to tell apart
+# Many lines are hard to tell apart, so of more than _MOST_SHOWN detectors only a few start out shown.
+_MOST_SHOWN, _FEW = 9, 6
 
 
 class Report:
@@ -56,13 +57,15 @@ class Report:
     def _worth_showing(self, models: Sequence[str]) -> list[str]:
         """The baseline, then those that lead most often, then the runners-up; in study order."""
         known = list(dict.fromkeys(name for m in models for name in self.lookup.detectors[m]))
+        if len(known) <= _MOST_SHOWN:
+            return known
         places = self.ranking.filter(pl.col("model").is_in(models)).with_columns(
             place=pl.int_range(pl.len()).over("model", "images")
         )
         merit = Counter({"msp": len(places) + 1.0})
         for detector, place in places.select("detector", "place").rows():
             merit[detector] += 4.0**-place
-        chosen = sorted(known, key=lambda name: -merit[name])[:_SHOWN]
+        chosen = sorted(known, key=lambda name: -merit[name])[:_FEW]
         return [name for name in known if name in chosen]
 
     def _to_compare(self, otherwise: Sequence[str]) -> list[str]:

@@ -18,7 +18,7 @@ FILE_TYPES = ("pdf", "svg", "png")
 _STAR = "M0,-1.2L.3,-.4L1.15,-.37L.48,.16L.7,.97L0,.5L-.7,.97L-.48,.16L-1.15,-.37L-.3,-.4Z"
 _HOURGLASS = "M-1,-1L1,-1L-1,1L1,1Z"
 # The first seven are those of Okabe and Ito, which colour-blind readers can tell apart.
-COLOURS = (  # noqa: SIM905
+_COLOURS = (  # noqa: SIM905
     "#0072b2 #d55e00 #009e73 #cc79a7 #e69f00 #56b4e9 #222222 #7b4fb5 #8c564b #9aa300 "
     "#e7298a #0b4f4a #f28e8e #5254a3 #7fc97f #a50f15 #999999 #b59be0 #c9a66b #17becf"
 ).split()
@@ -45,7 +45,7 @@ _STYLE = {
     },
     "header": {"labelFontSize": 12, "labelFontWeight": "bold", "labelPadding": 6, "title": None},
     "range": {
-        "category": COLOURS,
+        "category": _COLOURS,
         "symbol": [
             *("circle", "square", "triangle-up", "diamond", "cross", _STAR, "triangle-down"),
             *(_HOURGLASS, "triangle-right", "triangle-left"),
@@ -144,8 +144,9 @@ def category(name: str, **more: Any) -> Spec:
 def panels(name: str, columns: int, chart: Spec) -> Spec:
     """A panel for each value of a column, in the order of the column `order`."""
     order = {"field": "order", "op": "min"}
+    lines = {"labelExpr": "split(datum.value, '\\n')", "labelAnchor": "middle"}
     return {
-        "facet": category(name, sort=order),
+        "facet": category(name, sort=order, header=lines),
         "columns": columns,
         "spec": chart,
         "spacing": 16,

@@ -20,7 +20,7 @@ _STEPS = np.linspace(0, 1, 33)
 _TAIL = 0.005  # of each group may lie beyond a histogram's range, and goes into its end bins
 _NAMES = {"model": pl.String, "detector": pl.String, "dataset": pl.String, "order": pl.Int64}
 _SHARES = pl.List(pl.Int64)
-_CURVE = {**_NAMES, "panel": pl.String, "x": _SHARES, "y": _SHARES}
+_CURVE = {**_NAMES, "between": pl.String, "x": _SHARES, "y": _SHARES}
 _BINS = dict.fromkeys(("threshold", "start", "step"), pl.Float64)
 _SCHEMAS = {
     "histograms": {**_NAMES, "group": pl.String, **_BINS, "y": _SHARES},
@@ -35,7 +35,7 @@ class _Plan(NamedTuple):
 
     contest: Contest
     groups: dict[str, Parts]
-    panel: str | None  # None where a side is empty, so that there is no curve
+    between: str | None  # None where a side is empty, so that there is no curve
 
 
 def outline(layout: Layout, contests: Sequence[Contest], lookup: Lookup) -> dict[str, pl.DataFrame]:
@@ -70,23 +70,23 @@ def _rows(
 
     threshold = cache(lambda pool: threshold_at_tpr(ascending(pool), tpr))
     rows: list[tuple[str, tuple[object, ...]]] = []
-    for order, ((task, dataset, sides), groups, panel) in enumerate(plans):
+    for order, ((task, dataset, sides), groups, between) in enumerate(plans):
         names = layout.model, detector, dataset, order
         scores = {group: ascending(pool) for group, pool in groups.items()}
         rows += [
             ("histograms", (*names, *row))
             for row in _histograms(scores, threshold(sides.reference))
         ]
-        if panel is None:
+        if between is None:
             continue
         n, m = layout.size(sides.accept), layout.size(sides.reject)
         kept, let_in = _accepted(ascending(sides.accept), ascending(sides.reject))
         roc = _whole(np.append(0, let_in / m)), _whole(np.append(0, kept / n))
-        rows.append(("roc", (*names, f"{dataset}: {panel}", *roc)))
+        rows.append(("roc", (*names, between, *roc)))
         if task in (MISCLASSIFIED, SHIFTED):
             coverage = (kept + let_in) / (n + m)
             risk = _whole(coverage), _whole(let_in / (kept + let_in))
-            rows.append(("risk-coverage", (*names, dataset, *risk)))
+            rows.append(("risk-coverage", (*names, between, *risk)))
         if task is SHIFTED and {"ID+", "ID−"} <= groups.keys():
             easy = sample(groups["ID+"]).areas(sample(sides.reject))[0]
             hard = sample(sides.accept).areas(sample(groups["ID−"]))[0]

@@ -1,5 +1,8 @@
 """report.html: one file that needs no network. The browser draws the figures from binned data."""
 
+import base64
+import gzip
+import json
 from collections.abc import Sequence
 from functools import cache
 from importlib.resources import files
@@ -12,7 +15,6 @@ import vl_convert
 from oodlake.data_manifests.locations import Location, locate
 from oodlake.errors import ResultsError
 from oodlake.report.contents import Report
-from oodlake.report.figure import COLOURS
 from oodlake.report.files import save_figures
 from oodlake.report.mistakes import thumbnails as read_thumbnails
 from oodlake.report.ranking import FEWEST_IMAGES
@@ -22,6 +24,7 @@ from oodlake.run_info import HIGHER_IS_BETTER
 from oodlake.tables import visible
 from oodlake.tables.lookup import METRIC_NAMES, percent
 
+_SCRIPTS = ("controls.js", "tables.js", "figures.js", "start.js")
 _ROW = ["model", "detector", "protocol", "dataset"]
 
 
@@ -70,7 +73,6 @@ def _html(report: Report, thumbnails: bool) -> str:
         # Markup is a str too, but has been escaped already.
         finalize=lambda value: visible(value) if type(value) is str else value,
     )
-    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
     environment.filters["percent"] = lambda share: f"{100 * share:.2f}"
     return environment.from_string((assets / "page.html").read_text("utf-8")).render(
         name=results.location.name if results.location else "",
@@ -89,14 +91,20 @@ def _html(report: Report, thumbnails: bool) -> str:
         galleries=galleries,
         pictures=pictures,
         picture_notes=notes,
-        data=_data(report),
+        data=_packed(_data(report)),
         style=(assets / "page.css").read_text("utf-8"),
-        scripts=[_vega(), *((assets / n).read_text("utf-8") for n in ("tables.js", "figures.js"))],
+        scripts=[_vega(), *((assets / n).read_text("utf-8") for n in _SCRIPTS)],
     )
 
 
 def _sizes(results: Results) -> dict[str, int]:
     return {block.dataset: block.rows for block in results.blocks if block.classes is None}
+
+
+def _packed(data: dict[str, Any]) -> str:
+    """Compressed JSON in base64, in which no name can pass for markup."""
+    text = json.dumps(data, separators=(",", ":"), allow_nan=False)
+    return base64.b64encode(gzip.compress(text.encode(), compresslevel=3, mtime=0)).decode()
 
 
 def _data(report: Report) -> dict[str, Any]:
@@ -111,7 +119,6 @@ def _data(report: Report) -> dict[str, Any]:
     }
     return {
         "figures": figures,
-        "colours": COLOURS,
         "ranking": _columns(report.ranking),
         **_metrics(report.results, report.lookup.tpr),
     }

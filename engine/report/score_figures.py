@@ -116,12 +116,14 @@ def _in_percent(name: str) -> Spec:
 
 def _histograms() -> Spec:
     coloured = {
-        "color": category("group", title=None, sort=None, scale={"range": {"field": "colour"}})
+        "color": category(
+            "group", title=None, sort=list(_GROUPS), scale={"range": {"field": "colour"}}
+        )
     }
     encoding = {
         "x": number("score", "Score", scale={"zero": False, "nice": False}),
         "y": number("share", "Share of the group (%)", stack=None),
-        "color": category("group", title=None, sort=None),
+        "color": category("group", title=None, sort=list(_GROUPS)),
     }
     bins = [
         # The last height comes twice, to close the last step.
@@ -156,8 +158,8 @@ def _histograms() -> Spec:
 
 def _curves(x: str, y: str, y_scale: Spec) -> Spec:
     lines = {
-        "width": 190,
-        "height": 170,
+        "width": 150,
+        "height": 150,
         "mark": {"type": "line", "strokeWidth": 1.6, "strokeJoin": "round"},
         "encoding": {
             "x": number("x", x, scale={"domain": [0, 100]}),
@@ -172,8 +174,9 @@ def _curves(x: str, y: str, y_scale: Spec) -> Spec:
         {"flatten": ["x", "y", "point"]},
         _in_percent("x"),
         _in_percent("y"),
+        {"calculate": "datum.dataset + '\\n' + datum.between", "as": "panel"},
     ]
-    return {"transform": [OF_MODEL, OF_DETECTORS, *points], **panels("panel", 4, lines)}
+    return {"transform": [OF_MODEL, OF_DETECTORS, *points], **panels("panel", 5, lines)}
 
 
 def _matrix(rows: list[Spec], cells: list[Spec], row_name: str, column_name: str) -> Spec:

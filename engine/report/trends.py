@@ -50,8 +50,7 @@ def trend_figures(
     described = {
         "accuracy-misclassified": (
             "Misclassified images",
-            "The share accepted, against accuracy. Lower is better. A dashed line is a detector's "
-            "trend over the models.",
+            "The share of wrong ID predictions accepted, against accuracy. Lower is better.",
             _scatter(accuracy, f"FPR(ID−) {at}"),
         ),
         "accuracy-novel": (
@@ -94,7 +93,7 @@ def _marks(x: str, y: str, legend_side: str = "bottom") -> Spec:
     legend = {"orient": legend_side, "direction": "vertical"}
     tooltip = [number("x", x, format=".2f"), number("y", y, format=".2f")]
     return {
-        "mark": {"type": "point", "filled": True, "size": 80, "opacity": 0.85},
+        "mark": {"type": "point", "filled": True, "size": 100, "opacity": 0.85},
         "encoding": {
             "x": _axis("x", x),
             "y": _axis("y", y),

@@ -3,8 +3,8 @@
 const LABELS = { model: "Model", dataset: "Set", measure: "Measure" };
 
 class Drawing {
-  constructor(node) {
-    Object.assign(this, data.figures[node.dataset.figure], { node });
+  constructor(node, figure) {
+    Object.assign(this, figure, { node });
     this.suggested = new Map(this.suggested);
     this.choice = Object.fromEntries(this.spec.params.map((param) => [param.name, param.value]));
     this.queue = Promise.resolve();
@@ -34,21 +34,6 @@ class Drawing {
   }
 }
 
-// A button for each detector, in the colour of its lines while it is shown.
-function chips(names, chosen, onChange) {
-  const buttons = names.map((name) => {
-    const place = chosen.indexOf(name);
-    const toggled = place < 0 ? [...chosen, name] : chosen.filter((other) => other !== name);
-    const button = element("button", { onclick: () => onChange(toggled) }, name);
-    button.setAttribute("aria-pressed", place >= 0);
-    button.style.setProperty("--colour", data.colours[place % data.colours.length]);
-    return button;
-  });
-  const all = element("button", { onclick: () => onChange(names) }, "all");
-  const none = element("button", { onclick: () => onChange([]) }, "none");
-  return element("div", { className: "chips" }, ...buttons, all, none);
-}
-
 // Fills `holder` with a control for each of these parameters of these drawings.
 function control(holder, keys, drawings) {
   const [first] = drawings;
@@ -66,15 +51,17 @@ function control(holder, keys, drawings) {
 
   function build(key) {
     const onChange = (value) => choose(key, value);
-    if (key === "detectors") return chips(first.options[key], first.choice[key], onChange);
-    return chooser(LABELS[key], first.options[key], first.choice[key], onChange);
+    const [names, chosen] = [first.options[key], first.choice[key]];
+    if (key !== "detectors") return chooser(LABELS[key], names, chosen, onChange);
+    // A matrix over every model and every detector would have too many cells to draw.
+    return chips(names, chosen, first.spec.config.range.category, onChange, !first.options.measure);
   }
 
   holder.append(...keys.map(build));
 }
 
-for (const section of document.querySelectorAll("section:has(figure)")) {
-  const drawings = [...section.querySelectorAll("figure")].map((node) => new Drawing(node));
+function showFigures(section, figures) {
+  const drawings = [...section.querySelectorAll("figure")].map((node) => new Drawing(node, figures[node.dataset.figure]));
   const bar = section.querySelector("[data-shares]");
   const shared = bar?.dataset.shares.split(" ") ?? [];
   if (bar) control(bar, shared, drawings);
@@ -84,12 +71,4 @@ for (const section of document.querySelectorAll("section:has(figure)")) {
     control(drawing.node.querySelector(".controls"), own, [drawing]);
     drawing.draw();
   }
-}
-
-const galleries = [...document.querySelectorAll(".gallery")];
-if (galleries.length) {
-  const models = [...new Set(galleries.map((gallery) => gallery.dataset.model))];
-  const show = (model) => galleries.forEach((gallery) => (gallery.hidden = gallery.dataset.model !== model));
-  document.querySelector("#mistakes .controls").append(chooser("Model", models, models[0], show));
-  show(models[0]);
 }

@@ -1,22 +1,6 @@
-// The sortable tables, and the small parts that figures.js shares. Names only ever become text nodes.
+// The sortable tables.
 "use strict";
-const data = JSON.parse(document.getElementById("data").textContent);
 const ROWS_AT_A_TIME = 200;
-
-function element(tag, properties, ...children) {
-  const node = Object.assign(document.createElement(tag), properties);
-  node.append(...children);
-  return node;
-}
-
-// A labelled list. Its value is a name, or null for the entry `any`.
-function chooser(label, names, chosen, onChange, any) {
-  const values = any ? [null, ...names] : names;
-  const select = element("select", { name: label }, ...values.map((name) => new Option(name ?? any)));
-  select.selectedIndex = values.indexOf(chosen);
-  select.onchange = () => onChange(values[select.selectedIndex]);
-  return element("label", {}, label, select);
-}
 
 const decode = (column) => column.codes.map((code) => column.names[code]);
 const textColumn = (name, column) => ({ name, names: column.names, value: decode(column) });
@@ -83,8 +67,7 @@ function sortableTable(holder, columns, chosen, tprs = []) {
   draw();
 }
 
-{
-  const ranking = data.ranking;
+function showRanking(ranking) {
   const percent = (share) => (100 * share).toFixed(2);
   const metricOfRow = decode(ranking.metric);
   const atThreshold = (metric) => ranking.at_threshold.map((v, row) => (metricOfRow[row] === metric ? v : null));
@@ -104,8 +87,7 @@ function sortableTable(holder, columns, chosen, tprs = []) {
   );
 }
 
-{
-  const rows = data.rows;
+function showMetrics({ rows, metrics, tprs }) {
   const count = (n) => n.toLocaleString("en");
   const protocols = rows.protocol.names;
   sortableTable(
@@ -115,11 +97,11 @@ function sortableTable(holder, columns, chosen, tprs = []) {
       textColumn("Protocol", rows.protocol),
       textColumn("Set", rows.dataset),
       textColumn("Detector", rows.detector),
-      ...data.metrics.map((column) => ({ ...column, format: (value) => (value / 100).toFixed(2) })),
+      ...metrics.map((column) => ({ ...column, format: (value) => (value / 100).toFixed(2) })),
       { name: "To accept", value: rows.n_accept, format: count },
       { name: "To reject", value: rows.n_reject, format: count },
     ],
     { Model: rows.model.names[0], Protocol: protocols.includes("ms-ood") ? "ms-ood" : protocols[0] },
-    data.tprs,
+    tprs,
   );
 }
