@@ -36,9 +36,14 @@ def decode(image: bytes | np.ndarray, exif: bool = True) -> Image.Image:
     if isinstance(image, np.ndarray):
         return _from_array(image)
     with _opened(image) as file:
-        file.load()
-        turn = _turn(file) if exif else None
-        picture = _to_rgb(file)
+        return from_picture(file, exif)
+
+
+def from_picture(file: Image.Image, exif: bool = True) -> Image.Image:
+    """`decode` for an image that Pillow has opened already."""
+    file.load()
+    turn = _turn(file) if exif else None
+    picture = _to_rgb(file)
     return picture if turn is None else picture.transpose(turn)
 
 

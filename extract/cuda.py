@@ -73,8 +73,8 @@ class _Gpu:
         copying, computing = torch.cuda.current_stream(), torch.cuda.default_stream()
         inputs = inputs.to(self.device, non_blocking=True)
         inputs.record_stream(computing)
-        allowed = program.model.precision == "tf32"
-        with self.launching, TF32.set_to(allowed), torch.cuda.stream(computing):
+        tf32 = TF32.on(self.device, program.model.precision)
+        with self.launching, tf32, torch.cuda.stream(computing):
             computing.wait_stream(copying)
             arrays = self.tenant.run(program, inputs)
             # A non-blocking copy to the host lands in pinned memory.

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import nullcontext, suppress
 from functools import cached_property
 from itertools import chain
 from types import FunctionType
@@ -75,11 +75,11 @@ class Program:
         self._lock = threading.Lock()
 
         x = self._normalised(self._probe, self._mean, self._std, channels_last=False)
-        with self.tf32("float32"):
+        with TF32.on(self.home, "float32"):
             readout = find_readout(module, x, outputs)
         self.tapped = Tapped(module, readout, model.layers)
         try:
-            with torch.no_grad(), self.tf32("float32"):
+            with torch.no_grad(), TF32.on(self.home, "float32"):
                 self._expected = self.tapped(x.clone())
                 alone = self.tapped(x[:1].clone())
             if not agree(alone["logits"], self._expected["logits"][:1], 1e-3):
@@ -111,10 +111,6 @@ class Program:
         if self.can_replicate:
             borrowed, self.tapped = self.tapped, replicate(self.tapped)
             borrowed.unhook()
-
-    def tf32(self, precision: str) -> AbstractContextManager[None]:
-        """Holds the TF32 switch while the module runs where it lives."""
-        return TF32.set_to(precision == "tf32") if self.home.type == "cuda" else nullcontext()
 
     def is_original(self, replica: Replica) -> bool:
         return replica.fast is self.tapped
@@ -188,7 +184,7 @@ class Program:
 
     def _tuned(self, tuning: Tuning) -> Replica | None:
         """A copy with these optimisations, unless they fail or move any output on the probe."""
-        with suppress(Exception), torch.no_grad(), self.tf32("float32"):
+        with suppress(Exception), torch.no_grad(), TF32.on(self.home, "float32"):
             tapped = replicate(self.tapped)
             if tuning.fused:
                 fuse(tapped.module, tuning.onednn)

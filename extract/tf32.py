@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import torch
 
@@ -14,6 +14,10 @@ class _Gate:
         self._changed = threading.Condition()
         self._users = 0
         self._allowed = False
+
+    def on(self, device: torch.device, precision: str) -> AbstractContextManager[None]:
+        """Holds the switch as `precision` needs it, if the device has one."""
+        return self.set_to(precision == "tf32") if device.type == "cuda" else nullcontext()
 
     @contextmanager
     def set_to(self, allowed: bool) -> Iterator[None]:

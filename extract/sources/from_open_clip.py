@@ -133,7 +133,7 @@ def _embed_classes(clip: Any, tokenizer: Any, prompts: list[list[str]]) -> Tenso
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
     onednn = device.type == "cpu" and torch.backends.mkldnn.is_available()
     encoder, console = _TextEncoder(clip).to(device), Console(stderr=True)
-    with TF32.set_to(False), OneDnnLinear() if onednn else nullcontext():
+    with TF32.on(device, "float32"), OneDnnLinear() if onednn else nullcontext():
         first = tokens[:1].to(device)
         whole = encoder(first)
         can_cut = agree(encoder.without_padding(first, int(lengths[0])), whole)
