@@ -115,7 +115,7 @@ def _flattened(given: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
             if not isinstance(value, Mapping):
                 raise ArrayError(f"{key} must be a dict of arrays by name.")
             yield from ((f"{_GROUPS[key]}{name}", array) for name, array in value.items())
-        elif value is not None and key != "weight":
+        elif value is not None and key not in ("weight", "outliers"):
             yield key, value
 
 

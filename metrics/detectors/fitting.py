@@ -47,17 +47,16 @@ class FitSet:
 
     def width(self, name: str) -> int:
         """The columns of the named array."""
-        return self.memo(("width", name), lambda: self._first_block().widest([name]))
+        return self.memo(("width", name), lambda: next(iter(self.blocks())).widest([name]))
 
-    def _first_block(self) -> Rows:
-        return next(iter(self.blocks()))
+    @property
+    def n_classes(self) -> int:
+        weight = self.head.weight
+        return self.head.n_classes(self.width("logits") if weight is None else len(weight))
 
-    def statistic(self, *need: Any) -> Any:
-        """One statistic, in a pass of its own unless it is known."""
-        self._gather([need])
-        if isinstance(value := self._known[need], DetectorError):
-            raise value
-        return value
+    def labels(self) -> np.ndarray:
+        """Every row's label. No other array is read for it."""
+        return self.memo("labels", lambda: np.concatenate([r.labels.copy() for r in self.blocks()]))
 
     def run(self, fits: Sequence[Steps[State]]) -> list[State | DetectorError]:
         """Each fit's state, or the reason why it cannot be had."""

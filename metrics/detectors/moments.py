@@ -13,6 +13,7 @@ from oodlake.metrics.kernels import cores, kernel, parallel_map
 
 _SCATTER_ROWS = 8192  # multiplied at a time; their products are then added up in float64
 _ROWS_A_COLUMN = 8  # with fewer, a covariance is too near singular for float32
+_FEW_ROWS = 16384  # and with fewer than these, float32 saves little time
 
 
 @dataclass(frozen=True)
@@ -115,7 +116,7 @@ class Covariance(Statistic):
         width = data.width(source.name)
         what = f"The decomposed covariance of {width:,} features"
         require_memory(32 * width**2, what, "Use another detector.")
-        dtype = product_type(width, exact or data.n_rows < _ROWS_A_COLUMN * width)
+        dtype = product_type(width, exact or data.n_rows < max(_ROWS_A_COLUMN * width, _FEW_ROWS))
         self.is_exact = dtype is np.float64
         self.matrix, self.mean = np.zeros((width, width)), np.zeros(width)
         self._shift: np.ndarray | None = None  # near the mean, so that the sums do not cancel

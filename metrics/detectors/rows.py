@@ -111,6 +111,11 @@ class Rows:
                 self._loaded[name] = self.arrays[name]
             return self._loaded[name]
 
+    @property
+    def n_classes(self) -> int:
+        """Of the whole model."""
+        return self.head.n_classes(self._stored("logits").shape[1])
+
     def restricted(self, classes: np.ndarray | None) -> "Rows":
         """The same rows, seen by the classifier cut to `classes`."""
         if classes is self.classes:
@@ -124,8 +129,7 @@ class Rows:
         if model == self.model:
             return self
         other = self.others[model]
-        counts = {rows.head.n_classes(rows.widest(["logits"])) for rows in (self, other)}
-        classes = self.classes if len(counts) == 1 else None
+        classes = self.classes if other.n_classes == self.n_classes else None
         return self.memo(("companion", model), lambda: other.restricted(classes))
 
     def part(self, start: int, stop: int) -> "Rows":
@@ -135,7 +139,12 @@ class Rows:
 
     def widest(self, names: Iterable[str]) -> int:
         """Loads those of the named arrays that exist, and gives the most values in a row."""
-        arrays = [self._stored(name) for name in set(self.arrays).intersection(names)]
+        wanted = set(names)
+        arrays = [
+            self._stored(name)
+            for name in self.arrays
+            if name in wanted or f"{name.partition('.')[0]}.*" in wanted
+        ]
         return max((array.shape[1] for array in arrays if array.ndim == 2), default=1)
 
     def spans(self, names: Iterable[str]) -> list[tuple[int, int]]:

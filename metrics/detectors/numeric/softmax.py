@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numba import types
 from numba.extending import intrinsic
+from numpy.typing import DTypeLike
 
 from oodlake.errors import DetectorError
 from oodlake.metrics.detectors.numeric.vectors import for_kernel
@@ -37,9 +38,14 @@ class Softmax:
         self.unevenness, self.squared_unevenness = sums[5:]  # Σ|Kp - 1| and Σ(Kp - 1)²
 
     @property
+    def _log_total(self) -> np.ndarray:
+        """Minus the logarithm of the top probability."""
+        return np.log1p(self.rest * np.exp(-self.lead))
+
+    @property
     def log_sum_exp(self) -> np.ndarray:
         """Of z / temperature."""
-        return self.top / self.temperature + np.log1p(self.rest * np.exp(-self.lead))
+        return self.top / self.temperature + self._log_total
 
     @property
     def log_odds(self) -> np.ndarray:
@@ -55,7 +61,7 @@ class Softmax:
 
     @property
     def negative_entropy(self) -> np.ndarray:
-        return -np.log1p(self.rest * np.exp(-self.lead)) - self.shortfall
+        return -self._log_total - self.shortfall
 
     @property
     def collision_log_odds(self) -> np.ndarray:
@@ -65,15 +71,16 @@ class Softmax:
         disagreement = 2 * self.rest + fall * (self.rest**2 - self._squares)
         return self.lead + np.log((1 + fall * fall * self._squares) / disagreement)
 
-    def probabilities(self) -> np.ndarray:
-        powers = self.log_probabilities()
-        return np.exp(powers, out=powers)
+    def probabilities(self, dtype: DTypeLike) -> np.ndarray:
+        out = np.empty(self.logits.shape, dtype)
+        _probabilities(self.logits, 1 / self.temperature, self.top, self._log_total, out)
+        return out
 
     def log_probabilities(self) -> np.ndarray:
         powers = self.logits - self.top[:, None]
         if self.temperature != 1:
             powers /= self.temperature
-        powers -= np.log1p(self.rest * np.exp(-self.lead))[:, None]
+        powers -= self._log_total[:, None]
         return powers
 
     def _require_two_classes(self) -> None:
@@ -166,3 +173,24 @@ def _summarise(logits: np.ndarray, scale: float, sums: np.ndarray) -> None:
                 squared += excess * excess
             sums[2, i], sums[3, i], sums[4, i] = rest, moment, squares
             sums[5, i], sums[6, i] = max(uneven, 0.0), max(squared, 0.0)
+
+
+@kernel()
+def _probabilities(
+    logits: np.ndarray, scale: float, tops: np.ndarray, log_totals: np.ndarray, out: np.ndarray
+) -> None:
+    n, classes = logits.shape
+    together = max(1, _TILE // classes)
+    powers, weights = np.empty((together, classes)), np.empty(together * classes)
+    # Products of tinier ones are subnormal numbers, which some processors take very slowly.
+    least = 1e-19 if out.itemsize == 4 else 0.0
+    for first in range(0, n, together):
+        count = min(together, n - first)
+        for at in range(count):
+            top, log_total = tops[first + at], log_totals[first + at]
+            for k in range(classes):
+                powers[at, k] = (logits[first + at, k] - top) * scale - log_total
+        _exponentiate(powers.ravel(), weights, count * classes)
+        flat = out[first:].ravel()
+        for j in range(count * classes):
+            flat[j] = weights[j] if weights[j] > least else 0.0
