@@ -40,7 +40,7 @@ def predictions(logits, objective):
 
 
 def minimiser(loss, columns, weight):
-    """Free logits for each point. A batch with each cell as often as its count is the expectation."""
+    """Free logits for each point. Each cell is in the batch as often as its count says."""
     points, labels = np.divmod(np.repeat(np.arange(INLIERS.size), INLIERS.ravel()), 3)
     outliers = np.repeat(POINTS, OUTLIERS)
 
