@@ -6,12 +6,12 @@ instructions.
 """
 
 from collections.abc import Callable, Mapping
-from functools import cached_property
 from hashlib import blake2b
 from typing import NamedTuple, Self
 
 import numpy as np
 
+from oodlake.metrics import sweeps
 from oodlake.metrics.kernels import cores, kernel, parallel_map
 
 #: Counts are summed ahead at every so many rows, so that a threshold is found without a sweep.
@@ -32,7 +32,7 @@ def resample(
     pairs them across calls, whatever the other strata or the number of cores.
     """
     images = sum(strata.values())
-    fitting = min(_BLOCK_BYTES // max(images, 1), -(-resamples // cores()) + 31, 256)
+    fitting = min(_BLOCK_BYTES // max(images, 1), -(-resamples // cores()) + 31, sweeps.MAX_LANES)
     lanes = max(32, fitting // 32 * 32)
 
     def block(first: int) -> np.ndarray:
@@ -76,22 +76,17 @@ class Resampled:
         return np.where(np.isnan(threshold), np.nan, counted)
 
     def areas(self, reject: Self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        n, m = self._float_size, reject._float_size
-        wins, precision_in, precision_out = _areas(
-            self._ranking, reject._ranking, self._counts, n, m
-        )
+        n, m = self.size.astype(np.float64), reject.size.astype(np.float64)
+        merged = sweeps.merge(*self._ranking, *reject._ranking)
+        wins, precision_in, precision_out = sweeps.areas(*merged, self._counts, n, m)
         both = np.where(n * m > 0, 1, np.nan)
         return wins / (n * m), both * precision_in / n, both * precision_out / m
 
     def risk_area(self, reject: Self) -> np.ndarray:
         size = self.size + reject.size
         harmonic = np.concatenate([[0], np.cumsum(1 / np.arange(1, size.max() + 1))])
-        risks = _risks(self._ranking, reject._ranking, self._counts, size, reject.size, harmonic)
-        return risks / size
-
-    @cached_property
-    def _float_size(self) -> np.ndarray:
-        return self.size.astype(np.float64)
+        merged = sweeps.merge(*self._ranking, *reject._ranking)
+        return sweeps.risks(*merged, self._counts, size, reject.size, harmonic) / size
 
 
 @kernel(inline=True)
@@ -169,88 +164,3 @@ def _lowest(
                 total += counts[images[position], lane]
             found[lane] = scores[position]
     return found
-
-
-@kernel(inline=True)
-def _lowest_left(first: np.ndarray, second: np.ndarray, i: int, j: int) -> float:
-    return first[i] if j == second.size or (i < first.size and first[i] <= second[j]) else second[j]
-
-
-@kernel(inline=True)
-def _take(side: Ranking, start: int, score: float, counts: np.ndarray, group: np.ndarray) -> int:
-    """Sums into `group` the counts of the rows with this score, and returns where they end."""
-    end = start
-    while end < side.scores.size and side.scores[end] == score:
-        image = side.images[end]
-        if end == start:
-            for lane in range(group.size):
-                group[lane] = counts[image, lane]
-        else:
-            for lane in range(group.size):
-                group[lane] += counts[image, lane]
-        end += 1
-    return end
-
-
-@kernel("contract")
-def _areas(
-    accept: Ranking, reject: Ranking, counts: np.ndarray, n: np.ndarray, m: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    lanes = n.size
-    a, r = np.zeros(lanes), np.zeros(lanes)  # the counts of the group of equal scores in hand
-    a_below, r_below, size = np.zeros(lanes), np.zeros(lanes), n + m
-    wins, precision_in, precision_out = np.zeros(lanes), np.zeros(lanes), np.zeros(lanes)
-    i = j = 0
-    while i < accept.scores.size or j < reject.scores.size:
-        score = _lowest_left(accept.scores, reject.scores, i, j)
-        next_i, next_j = _take(accept, i, score, counts, a), _take(reject, j, score, counts, r)
-        if next_i > i:
-            for k in range(lanes):
-                accepted = max(size[k] - a_below[k] - r_below[k], 1.0)
-                precision_in[k] += a[k] * (n[k] - a_below[k]) / accepted
-                wins[k] += a[k] * r_below[k]
-                a_below[k] += a[k]
-        if next_j > j:
-            for k in range(lanes):
-                r_below[k] += r[k]
-                precision_out[k] += r[k] * r_below[k] / max(a_below[k] + r_below[k], 1.0)
-            if next_i > i:
-                for k in range(lanes):
-                    wins[k] += a[k] * r[k] / 2
-        i, j = next_i, next_j
-    return wins, precision_in, precision_out
-
-
-@kernel("contract")
-def _risks(
-    right: Ranking,
-    wrong: Ranking,
-    counts: np.ndarray,
-    size: np.ndarray,
-    errors: np.ndarray,
-    harmonic: np.ndarray,
-) -> np.ndarray:
-    """A wrong row at rank p adds 1/j to the risk at each j >= p: harmonic[size] − harmonic[p − 1].
-
-    Under c higher rows, a group of g ties puts it at each of its ranks equally often. The mean of
-    harmonic[c … c + g − 1] is harmonic[c + g] − 1 + c·(harmonic[c + g] − harmonic[c])/g.
-    """
-    lanes = size.size
-    a, r = np.zeros(lanes, np.int64), np.zeros(lanes, np.int64)
-    above, risks = size.copy(), errors * harmonic[size]
-    i = j = 0
-    while j < wrong.scores.size:
-        score = _lowest_left(right.scores, wrong.scores, i, j)
-        next_i, next_j = _take(right, i, score, counts, a), _take(wrong, j, score, counts, r)
-        if next_j > j:
-            for k in range(lanes):
-                g = r[k] + (a[k] if next_i > i else 0)
-                c = above[k] - g
-                top, bottom = harmonic[np.uint64(c + g)], harmonic[np.uint64(c)]
-                risks[k] -= r[k] * (top - 1 + c * (top - bottom) / max(g, 1))
-                above[k] = c
-        else:
-            for k in range(lanes):
-                above[k] -= a[k]
-        i, j = next_i, next_j
-    return risks
