@@ -62,6 +62,10 @@ def open_images(dataset: Dataset) -> ImageSet:
         return ImageSet(source.add_stamps(table), source)
     except DatasetError as error:
         raise DatasetError(f"Data set {dataset.name!r}: {error}") from error
+    except UnicodeEncodeError as error:
+        raise DatasetError(
+            f"Data set {dataset.name!r}: this locale cannot spell {error.object!a}. Set PYTHONUTF8=1."
+        ) from error
 
 
 def is_present(dataset: Dataset) -> bool:

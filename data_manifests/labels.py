@@ -18,7 +18,8 @@ Indices = NDArray[np.int64]
 #: A class as a user writes it: an int is an index, and text is a name or else an index.
 Written = int | str
 
-_WHOLE_NUMBER = re.compile(r"([0-9]{1,18})(\.0+)?")  # a table of floats writes 3 as 3.0
+# pandas writes 3 as 3.0 and NumPy as 3.000e+00, whereas 3.000 may mean three thousand.
+_NUMBER = re.compile(r"\d{1,15}(\.0)?|\d(\.\d+)?[eE]\+\d\d")
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,8 +66,8 @@ def resolve_labels(
             f"{where}: {unlabelled:,} of its {len(labels):,} images have no label. Label them (in "
             "a folder, move each loose image into its class's folder), or set `labels = false`."
         )
-    distinct = labels.unique().sort()
-    right = _right_classes(distinct.to_list(), dataset, _Classes(class_names, n_classes))
+    distinct, codes = _factorise(labels)
+    right = _right_classes(distinct, dataset, _Classes(class_names, n_classes))
     if (subset := resolve_classes(dataset, class_names, n_classes)) is not None:
         allowed = set(subset.tolist())
         if outside := [label for label, own in right.items() if allowed.isdisjoint(own)]:
@@ -77,8 +78,17 @@ def resolve_labels(
         right = {label: sorted(own, key=lambda c: c not in allowed) for label, own in right.items()}
     width = max(map(len, right.values()))
     padded = [own + own[:1] * (width - len(own)) for own in right.values()]
-    codes = labels.replace_strict(distinct, pl.Series(range(len(distinct))), return_dtype=pl.Int64)
-    return Targets(codes.to_numpy(), np.array(padded, np.int64))
+    return Targets(codes, np.array(padded, np.int64))
+
+
+def _factorise(labels: pl.Series) -> tuple[list[Written], Indices]:
+    """The distinct labels, and each row's place among them."""
+    if labels.dtype == pl.String:  # so that each text is hashed once
+        labels = labels.cast(pl.Categorical(pl.Categories.random()))
+    distinct = labels.unique().sort()
+    places = pl.Series(np.arange(len(distinct), dtype=np.int64))
+    codes = labels.to_physical().replace_strict(distinct.to_physical(), places)
+    return distinct.to_list(), codes.to_numpy()
 
 
 def resolve_classes(
@@ -107,10 +117,14 @@ class _Names:
 
     @staticmethod
     def _loose(name: str) -> str:
-        return " ".join(unicodedata.normalize("NFKC", name).casefold().replace("_", " ").split())
+        words = unicodedata.normalize("NFKC", name).casefold().replace("_", " ").split()
+        return " ".join(words).rstrip(".")
+
+    def near(self, name: str) -> list[int]:
+        return self._places.get(self._loose(name), [])
 
     def find(self, name: str) -> list[int]:
-        near = self._places.get(self._loose(name), [])
+        near = self.near(name)
         return [place for place in near if self.names[place] == name] or near
 
 
@@ -121,7 +135,7 @@ class _Classes(_Names):
         super().__init__(() if names is None else names)
         self.count = count
         # Beside classes named "3" and "7", the text "1" is no index but a class that is missing.
-        self._has_numerals = any(_WHOLE_NUMBER.fullmatch(name) for name in self.names)
+        self._has_numerals = any(_NUMBER.fullmatch(name) for name in self.names)
 
     def index(self, written: Written, where: str, remedy: str) -> int:
         if isinstance(written, str):
@@ -133,10 +147,9 @@ class _Classes(_Names):
                     f"{where}: {written!r} is the name of the classes {some_of(found)}. Say which "
                     "is meant by its index; a `label_map` can give a label both."
                 )
-            number = _WHOLE_NUMBER.fullmatch(written.strip())
-            if number is None or self._has_numerals:
+            if self._has_numerals or not _NUMBER.fullmatch(written) or float(written) % 1:
                 raise DatasetError(f"{where}: {self.no_such(written)} {remedy}")
-            written = int(number[1])
+            written = int(float(written))
         if not 0 <= written < self.count:
             raise DatasetError(
                 f"{where}: {written} fits no class, since the model's indices run from 0 to "
@@ -162,8 +175,11 @@ def _right_classes(
     mapped, meanings = _Names(mapping), list(mapping.values())
     right: dict[Written, list[int]] = {}
     as_index: list[Written] = []
+    spelled = set(map(str, labels))
     for label in labels:
-        found = mapped.find(str(label))
+        # Another spelling in the map is a slip, unless the set has a label spelled that way too.
+        near = mapped.near(str(label))
+        found = [p for p in near if mapped.names[p] == str(label) or mapped.names[p] not in spelled]
         if len(found) > 1:
             raise DatasetError(
                 f"{where}: the label {label!r} fits several of its `label_map`: "

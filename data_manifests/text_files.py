@@ -20,7 +20,7 @@ Where = str | os.PathLike[str] | Location
 SEPARATORS = ",;\t|"
 #: Titles and notes may take this many lines above a table's header.
 MAX_TITLE_LINES = 50
-_ROWS_AT_ONCE = 20_000
+_ROWS_AT_ONCE = 4000
 
 
 @contextmanager
@@ -155,7 +155,7 @@ def _column_places(header: list[str], names: Sequence[str], path: Where) -> dict
 def _numbered_rows(
     lines: Iterator[str], separator: str, skipped: int, width: int, path: Where
 ) -> Iterator[tuple[str | int, ...]]:
-    """Each row as `width` cells and then its line number."""
+    """Each row as at least `width` cells and then its line number."""
     ended = False
 
     def note_the_end() -> Iterator[str]:
@@ -174,7 +174,7 @@ def _numbered_rows(
                     raise csv.Error(f"it has more cells than the header's {width}")
                 is_comment = len(cells) == 1 and cells[0].startswith("#")
                 cells = ([] if is_comment else cells) + [""] * width
-            yield (*cells[:width], line)
+            yield *cells, line
             line = skipped + reader.line_num + 1
     except csv.Error as error:
         raise DatasetError(

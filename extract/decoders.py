@@ -50,6 +50,8 @@ def decode_chunk(
     items: Sequence[Item], readers: Sequence[Reader], exif: bool
 ) -> list[Piece | Unreadable]:
     """Decodes each image once. `readers` holds one reader a network."""
+    if pieces := _stacked_as_they_are(items, readers):
+        return pieces
     first_equal = [readers.index(reader) for reader in readers]
     wanted = {
         networks: {first_equal[network] for network in networks}
@@ -62,8 +64,9 @@ def decode_chunk(
         inputs: dict[int, Any] = {}
         try:
             for index in wanted[item.networks]:
-                inputs[index] = _as_it_is(item.image, readers[index])
-                if inputs[index] is None:
+                if isinstance(readers[index], LeftEncoded) and is_plain_jpeg(item.image, exif):
+                    inputs[index] = item.image
+                else:
                     picture = decode(item.image, exif) if picture is None else picture
                     inputs[index] = readers[index](picture)
         except UnreadableImageError as error:
@@ -79,12 +82,20 @@ def decode_chunk(
     return found
 
 
-def _as_it_is(image: bytes | np.ndarray, reader: Reader) -> bytes | np.ndarray | None:
-    if isinstance(image, np.ndarray) and isinstance(reader, Framing) and reader.keeps(image):
-        return image[..., None] if reader.grey else image
-    if isinstance(reader, LeftEncoded) and is_plain_jpeg(image, reader.exif):
-        return image
-    return None
+def _stacked_as_they_are(items: Sequence[Item], readers: Sequence[Reader]) -> list[Any]:
+    """The pieces of a chunk of arrays that need no framing, as CIFAR's; otherwise none."""
+    _, first, networks = items[0]
+    if not isinstance(first, np.ndarray):
+        return []
+    framings = [reader for n in networks if isinstance(reader := readers[n], Framing)]
+    if len(framings) < len(networks) or not all(framing.keeps(first) for framing in framings):
+        return []
+    rows, images, needs = zip(*items, strict=True)
+    kinds = {(getattr(image, "shape", None), getattr(image, "dtype", None)) for image in images}
+    if len(kinds) > 1 or len(set(needs)) > 1:
+        return []
+    stacked = np.array(images).reshape(len(images), *first.shape[:2], -1)
+    return [Piece(network, np.array(rows), stacked) for network in networks]
 
 
 class DecoderProcess:

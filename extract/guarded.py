@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, Self
@@ -73,9 +73,8 @@ class GuardedModel:
 
     def __call__(self, images: Tensor | Picture | Sequence[Picture]) -> Verdicts:
         """An image is a path, a file's bytes, a Pillow image or uint8 pixels (height, width, 3)."""
-        is_one = isinstance(images, Picture) and (
-            not isinstance(images, np.ndarray) or images.ndim < 4
-        )
+        is_one = isinstance(images, str | os.PathLike | bytes | Image.Image)
+        is_one |= isinstance(images, np.ndarray) and images.ndim < 4
         many: Any = [images] if is_one else images
         if not len(many):
             raise ArrayError("There are no images to judge.")
@@ -84,7 +83,7 @@ class GuardedModel:
             some = many[start : start + _ROWS_AT_ONCE]
             batches = [as_inputs(some)] if isinstance(some, Tensor) else self._read(some, start)
             parts += [self._run(batch, isinstance(some, Tensor)) for batch in batches]
-        return judge(self.guard, {n: np.concatenate([p[n] for p in parts]) for n in parts[0]})
+        return self.guard.judge(**{n: np.concatenate([p[n] for p in parts]) for n in parts[0]})
 
     def _model(self) -> Model:
         """The settings under which the guard's scores were made."""
@@ -147,13 +146,6 @@ def _picture(image: Picture) -> Image.Image:
     if isinstance(image, Image.Image):
         return from_picture(image)
     return decode(image if isinstance(image, bytes | np.ndarray) else locate(image).read())
-
-
-def judge(guard: Guard, arrays: Mapping[str, np.ndarray]) -> Verdicts:
-    """The guard's verdicts on a network's arrays."""
-    layers = {n.removeprefix("layer."): a for n, a in arrays.items() if n.startswith("layer.")}
-    plain = {name: array for name, array in arrays.items() if not name.startswith("layer.")}
-    return guard.judge(**plain, layers=layers)
 
 
 def recorded_network(guard: Guard, checkpoint: str | os.PathLike[str] | None = None) -> Network:

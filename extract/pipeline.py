@@ -24,7 +24,7 @@ from oodlake.extract.runners import Runner, open_runner
 T = TypeVar("T")
 R = TypeVar("R")
 
-_CHUNK_ROWS, _CHUNK_BYTES = 64, 2 << 20
+_CHUNK_ROWS, _CHUNK_BYTES = 256, 1 << 20
 # Threads share the GIL for part of each image, which binds on more cores than this.
 _MOST_DECODING_THREADS = 4
 # A small set is done before a process could start.

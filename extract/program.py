@@ -163,8 +163,11 @@ class Program:
         layout = torch.channels_last if channels_last else torch.contiguous_format
         if not (self.takes_pixels and inputs.dtype == torch.uint8):
             return inputs.clone(memory_format=layout)
-        x = inputs.permute(0, 3, 1, 2).to(torch.float32, memory_format=layout)
-        return x.div_(255).sub_(mean).div_(std)
+        # Whole rows of pixels at a time: an inner loop over three channels is ten times slower.
+        x = inputs.to(torch.float32, memory_format=torch.contiguous_format)
+        mean, std = (values.view(-1).expand(x.shape[2:]).flatten() for values in (mean, std))
+        x.flatten(2).div_(255).sub_(mean).div_(std)
+        return x.permute(0, 3, 1, 2).contiguous(memory_format=layout)
 
     def _tunings(self, device: torch.device) -> list[Tuning]:
         """What to try, best first."""

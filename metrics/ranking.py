@@ -18,7 +18,8 @@ from oodlake.metrics.kernels import cores, kernel, parallel_map
 from oodlake.metrics.samples import Sorted
 
 #: Below this many rows, handing work to threads costs more than it saves.
-_ROWS_FOR_THREADS = 60_000
+_ROWS_FOR_THREADS = 200_000
+_STRETCHES = 8
 
 
 def auroc(accept: ArrayLike, reject: ArrayLike) -> float | None:
@@ -30,23 +31,22 @@ def auroc(accept: ArrayLike, reject: ArrayLike) -> float | None:
     a, r = as_vector(accept, "accept"), as_vector(reject, "reject")
     rows, pairs = a.size + r.size, a.size * r.size
     # Wins add up over pieces, so a side that dwarfs the other is sorted on several cores.
-    pieces = [
-        (name, piece)
-        for name, side, other in (("accept", a, r), ("reject", r, a))
-        for piece in _split(side, min(side.size // (2 * other.size + 1) + 1, _threads(rows)))
-    ]
-    done = list(zip(pieces, _sort(pieces, kernel_type(a, r)), strict=True))
+    a_pieces, r_pieces = (
+        _split(side, min(side.size // (2 * other.size + 1) + 1, _threads(rows)))
+        for side, other in ((a, r), (r, a))
+    )
+    named = [("accept", piece) for piece in a_pieces] + [("reject", piece) for piece in r_pieces]
+    pieces = _sort(named, kernel_type(a, r))
     if not pairs:
         return None
     merges = [
         (stretch, theirs)
-        for (name, _), ours in done
-        if name == "accept"
+        for ours in pieces[: len(a_pieces)]
         for stretch in _split(ours, _threads(rows))
-        for (other_name, _), theirs in done
-        if other_name == "reject"
+        for theirs in pieces[len(a_pieces) :]
     ]
-    return sum(_map(lambda merge: _twice_wins(*merge), merges, rows)) / (2 * pairs)
+    lead = sum(_map(lambda both: _wins(*both) - _wins(*both[::-1]), merges, rows))
+    return (pairs + lead) / (2 * pairs)
 
 
 def aupr_in(accept: ArrayLike, reject: ArrayLike) -> float | None:
@@ -145,26 +145,40 @@ def _split(array: np.ndarray, pieces: int) -> list[np.ndarray]:
 
 
 @kernel()
-def _twice_wins(ours: np.ndarray, theirs: np.ndarray) -> int:
-    """Over our scores: how many of theirs are lower, plus how many are not higher. Both ascend.
+def _wins(ours: np.ndarray, theirs: np.ndarray) -> int:
+    """The pairs in which our score is the higher. Both sides ascend.
 
-    The two merges have no branches to mispredict, and run interleaved since neither waits for
-    the other. Unsigned positions spare Numba's check for negative indices.
+    After `step` steps of a merge that took j of their scores, it is at our score step − j. Each
+    step waits for the one before, so several stretches of the merge advance in turn, with no branch.
     """
-    n, m, one = np.uint64(ours.size), np.uint64(theirs.size), np.uint64(1)
-    i = k = total = np.uint64(0)
-    j = h = np.uint64(np.searchsorted(theirs, ours[0]))
-    while i < n and j < m and k < n and h < m:
-        lower, not_higher = np.uint64(theirs[j] < ours[i]), np.uint64(theirs[h] <= ours[k])
-        total += j * (one - lower) + h * (one - not_higher)
-        i, j = i + one - lower, j + lower
-        k, h = k + one - not_higher, h + not_higher
-    for score in ours[i:]:
-        while j < m and theirs[j] < score:
-            j += one
-        total += j
-    for score in ours[k:]:
-        while h < m and theirs[h] <= score:
-            h += one
-        total += h
-    return total  # type: ignore[return-value]
+    first = np.searchsorted(ours, theirs[0], "right")  # ours before it win nothing
+    last = np.searchsorted(ours, theirs[-1], "right")  # and ours from here on win all
+    wins = (ours.size - last) * theirs.size
+    if first == last:
+        return wins
+    ours = ours[first:last]
+    start, end = np.searchsorted(theirs, ours[0]), np.searchsorted(theirs, ours[-1])
+    wins += start * ours.size
+    theirs, m = theirs[start:], end - start
+    steps = (ours.size + m) // _STRETCHES
+
+    taken = np.empty(_STRETCHES, np.uint64)  # unsigned, to spare the checks for negative indices
+    for stretch in range(_STRETCHES):
+        step = stretch * steps
+        low, high = max(0, step - ours.size), min(step, m)
+        while low < high:
+            j = (low + high) // 2
+            low, high = (j + 1, high) if theirs[j] < ours[step - j - 1] else (low, j)
+        taken[stretch] = low
+    total = np.uint64(0)
+    for step in range(steps):
+        for stretch in range(_STRETCHES):
+            at = taken[stretch]
+            total += at
+            taken[stretch] += np.uint64(theirs[at] < ours[np.uint64(stretch * steps + step) - at])
+    at = taken[-1]
+    for step in range(_STRETCHES * steps, ours.size + m):
+        total += at
+        at += np.uint64(theirs[at] < ours[np.uint64(step) - at])
+    # A step that takes our score adds its wins to the total. The others add 0, 1, …, m − 1.
+    return wins + np.int64(total) - m * (m - 1) // 2

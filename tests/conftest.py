@@ -3,7 +3,9 @@ from types import SimpleNamespace
 
 import pytest
 
+import oodlake
 from oodlake.cli import main
+from tests.studies import write_study
 
 REFERENCE_DATA = Path(__file__).parents[2] / "shared" / "data"
 
@@ -27,3 +29,14 @@ def cli(capsys):
         return SimpleNamespace(status=status, out=out, err=err)
 
     return run
+
+
+@pytest.fixture
+def study(tmp_path):
+    """The file of a tiny study that has not been run."""
+    return write_study(tmp_path / "project")
+
+
+@pytest.fixture
+def store(tmp_path):
+    return oodlake.Store(tmp_path / "store")

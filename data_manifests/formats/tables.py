@@ -1,6 +1,7 @@
 """Files that name images and their labels: CSV tables, and OpenOOD's image lists."""
 
 import ast
+import unicodedata
 from collections.abc import Iterable
 from functools import partial
 
@@ -101,7 +102,7 @@ def from_paths(
     root = root or roots[0]
 
     def add_stamps(rows: pl.DataFrame) -> pl.DataFrame:
-        rows = stamp_files(root, rows)
+        rows = _as_spelled_on_disk(stamp_files(root, rows), root)
         missing = rows.filter(pl.col("size") < 0)["key"]
         if dataset.manifest and len(missing) and not dataset.skip_unreadable:
             raise DatasetError(
@@ -112,3 +113,15 @@ def from_paths(
 
     table = pl.DataFrame({"key": keys, "label": labels})
     return Source(table, partial(read_files, root), add_stamps)
+
+
+def _as_spelled_on_disk(rows: pl.DataFrame, root: Location) -> pl.DataFrame:
+    """macOS writes é as two characters and other systems as one, so a table and a disk may differ."""
+    odd = rows.filter(pl.col("size") < 0, pl.col("key").str.contains(r"[^\x00-\x7f]"))["key"]
+    spellings = ((key, unicodedata.normalize(form, key)) for key in odd for form in ("NFC", "NFD"))
+    found = {key: other for key, other in spellings if file_at(root, other).stat()}
+    if not found:
+        return rows
+    rows = rows.with_columns(pl.col("key").replace(found))
+    refuse_repeats(rows["key"], "its table")
+    return stamp_files(root, rows)

@@ -145,7 +145,7 @@ def _safetensors(file: Path) -> dict[str, Callable[[], Column]]:
 
 def _torch(file: Path) -> dict[str, Callable[[], Column]]:
     with needs_extra("extract", "Importing a .pt file"):
-        from oodlake.extract.checkpoints import load_saved
+        from oodlake.extract.torch_files import load_saved
     saved = load_saved(file)
     held = saved if isinstance(saved, Mapping) else {"": saved}
     return {

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import get_args
 
 from oodlake.cli import options
-from oodlake.errors import ArrayError, some_of
 from oodlake.cli.array_files import Column, batches, open_column, open_columns
+from oodlake.errors import ArrayError, some_of
 from oodlake.models import HeadKind
 from oodlake.store import Store
 from oodlake.store.batches import as_numbers

@@ -125,14 +125,12 @@ def _blocks(
 
 
 def _table(guard: Guard, keys: list[str], blocks: Iterable[list[Batch]]) -> pl.DataFrame:
-    from oodlake.extract.guarded import judge
-
     prediction, score = np.full(len(keys), -1), np.full(len(keys), np.nan)
     verdict = np.full(len(keys), "unreadable")
     for block in blocks:
         rows = np.concatenate([batch.rows for batch in block])
         arrays = {n: np.concatenate([batch.arrays[n] for batch in block]) for n in block[0].arrays}
-        found = judge(guard, arrays)
+        found = guard.judge(**arrays)
         prediction[rows] = -1 if found.prediction is None else found.prediction
         score[rows], verdict[rows] = found.score, np.where(found.accepted, "accepted", "rejected")
     columns = {"image": keys, "prediction": prediction, "score": score, "verdict": verdict}

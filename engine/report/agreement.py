@@ -1,12 +1,14 @@
 """Whether scores rank images alike, within a model and across models (Bitterwolf et al.)."""
 
 from collections.abc import Sequence
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
 from oodlake.measuring.layout import Layout
+from oodlake.metrics.kernels import parallel_map
 from oodlake.metrics.thresholds import threshold_at_tpr
 from oodlake.report.outlines import PARTS
 from oodlake.tables.lookup import Lookup
@@ -36,16 +38,17 @@ def sample_scores(layout: Layout, lookup: Lookup) -> Sampled:
         .sort("luck", "dataset", "index")
     )
     at = images["index"].to_numpy()
-    scores = [np.concatenate([s.scores[name] for s in sets])[at] for name in layout.detectors]
-    reference = layout.whole[lookup.id_set].scores
-    thresholds = [threshold_at_tpr(reference[name], lookup.tpr) for name in layout.detectors]
-    ranks = pl.DataFrame(scores, orient="col").select(pl.all().rank()).to_numpy().T
-    ranks = ranks - ranks.mean(axis=1, keepdims=True)
-    with np.errstate(invalid="ignore"):  # a constant score has no rank correlation
-        ranks /= np.linalg.norm(ranks, axis=1, keepdims=True)
-    accepted = np.array(scores) >= np.array(thresholds)[:, None]
+
+    def sample(detector: str) -> tuple[np.ndarray, np.ndarray]:
+        scores = np.concatenate([scored.scores[detector] for scored in sets])[at]
+        threshold = threshold_at_tpr(layout.whole[lookup.id_set].scores[detector], lookup.tpr)
+        ranks = pl.Series(scores).rank().to_numpy() - (scores.size + 1) / 2
+        with np.errstate(invalid="ignore"):  # a constant score has no rank correlation
+            return (ranks / np.sqrt(np.square(ranks).sum())).astype(np.float32), scores >= threshold
+
+    ranks, accepted = map(np.array, zip(*parallel_map(sample, layout.detectors), strict=True))
     names = images.select("dataset", "key", "digest")
-    return Sampled(layout.model, layout.detectors, names, ranks.astype(np.float32), accepted)
+    return Sampled(layout.model, layout.detectors, names, ranks, accepted)
 
 
 def agreement(samples: Sequence[Sampled]) -> pl.DataFrame:
@@ -55,19 +58,19 @@ def agreement(samples: Sequence[Sampled]) -> pl.DataFrame:
     the other rejects at its ID threshold. Models that saw other images have no row.
     """
     frames = []
-    for first in samples:
-        ours = first.accepted.astype(np.float32)
-        for second in samples:
-            if not _same_images(first.images, second.images):
-                continue
-            theirs = second.accepted.astype(np.float32)
-            differ = ours.sum(axis=1)[:, None] + theirs.sum(axis=1) - 2 * ours @ theirs.T
+    for alike in _by_images(samples):
+        ranks = np.concatenate([sample.ranks for sample in alike])
+        signs = 2 * np.concatenate([sample.accepted for sample in alike], dtype=np.float32) - 1
+        spearman, differ = ranks @ ranks.T, (1 - signs @ signs.T / signs.shape[1]) / 2
+        ends = np.cumsum([len(sample.detectors) for sample in alike])
+        spans = [slice(end - len(s.detectors), end) for s, end in zip(alike, ends, strict=True)]
+        for (ours, rows), (theirs, columns) in product(zip(alike, spans, strict=True), repeat=2):
             frames.append(
-                pl.DataFrame({"detector": first.detectors}).with_columns(
-                    model=pl.lit(first.model),
-                    other_model=pl.lit(second.model),
-                    spearman=_whole(first.ranks @ second.ranks.T),
-                    differ=_whole(differ / ours.shape[1]),
+                pl.DataFrame({"detector": ours.detectors}).with_columns(
+                    model=pl.lit(ours.model),
+                    other_model=pl.lit(theirs.model),
+                    spearman=_whole(spearman[rows, columns]),
+                    differ=_whole(differ[rows, columns]),
                 )
             )
     return pl.concat(frames)
@@ -75,6 +78,17 @@ def agreement(samples: Sequence[Sampled]) -> pl.DataFrame:
 
 def _whole(matrix: np.ndarray) -> pl.Series:
     return pl.Series(np.rint(matrix * PARTS)).cast(pl.List(pl.Int64), strict=False)
+
+
+def _by_images(samples: Sequence[Sampled]) -> list[list[Sampled]]:
+    groups: list[list[Sampled]] = []
+    for sample in samples:
+        alike = (g for g in groups if all(_same_images(sample.images, s.images) for s in g))
+        if group := next(alike, None):
+            group.append(sample)
+        else:
+            groups.append([sample])
+    return groups
 
 
 def _same_images(first: pl.DataFrame, second: pl.DataFrame) -> bool:

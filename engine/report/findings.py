@@ -14,7 +14,8 @@ _PAPERS_FIVE = ("msp", "max_logit", "energy", "gradnorm", "vim")
 _X, _Y = pl.col("x"), pl.col("y")
 _IS_MSP, _IS_GRADNORM = pl.col("name") == "msp", pl.col("name") == "gradnorm"
 _MODELS = "two models of different accuracy"
-_RIVALS = "msp and another detector"
+_RIVALS = "msp, and another detector that does not tie with it"
+_NOT_GRADNORM = "a detector other than gradnorm, which is their exception"
 _ID = "a labelled ID set with right and wrong predictions"
 _SHIFTED = "labelled ID and covariate sets"
 _NOVEL = "a labelled ID set and a semantic set"
@@ -51,7 +52,7 @@ def judge_findings(
     sections = {
         "6.2": {
             "More accurate models accept fewer of their misclassified ID images.": _trend(
-                wrong.filter(~_IS_GRADNORM), "fall", _ID
+                wrong.filter(~_IS_GRADNORM), "fall", _lacking(wrong, _ID, _NOT_GRADNORM)
             ),
             **_exceptions(wrong, "misclassified", _ID),
             "For every model, MSP accepts the fewest misclassified ID images.": _msp_leads(
@@ -81,7 +82,7 @@ def judge_findings(
         },
         "6.4": {
             "More accurate models accept fewer novel images.": _trend(
-                novel.filter(~_IS_GRADNORM), "fall", _NOVEL
+                novel.filter(~_IS_GRADNORM), "fall", _lacking(novel, _NOVEL, _NOT_GRADNORM)
             ),
             **_exceptions(novel, "novel", _NOVEL),
             "No detector is the best on novel images for every model.": _no_winner(novel),
@@ -98,6 +99,10 @@ def judge_findings(
     }
     rows = [(s, claim, *v) for s, claims in sections.items() for claim, v in claims.items()]
     return pl.DataFrame(rows, ["section", "finding", "verdict", "evidence"], orient="row")
+
+
+def _lacking(points: pl.DataFrame, data: str, otherwise: str) -> str:
+    return data if points.is_empty() else otherwise
 
 
 def _count(cases: Iterable[bool], sentence: str, needs: str, needed: float = _USUALLY) -> Verdict:
@@ -119,17 +124,17 @@ def _trend(points: pl.DataFrame, direction: str, needs: str) -> Verdict:
     return _count(
         slopes > 1e-9,  # a flat line has a slope of rounding errors
         f"Trend lines that {direction}: {{}}, over {lines['models'].max()!r} models.",
-        f"{_MODELS}, and {needs}",
+        _lacking(points, needs, _MODELS),
     )
 
 
 def _exceptions(points: pl.DataFrame, kind: str, needs: str) -> dict[str, Verdict]:
     return {
         f"With GradNorm, more accurate models accept more {kind} images.": _trend(
-            points.filter(_IS_GRADNORM), "rise", f"gradnorm, with {needs}"
+            points.filter(_IS_GRADNORM), "rise", _lacking(points, needs, "the detector gradnorm")
         ),
         f"Some model accepts more {kind} images than a less accurate one, as their robust "
-        "ResNet did.": _odd_model(points.filter(~_IS_GRADNORM), needs),
+        "ResNet did.": _odd_model(points, needs),
     }
 
 
@@ -141,7 +146,7 @@ def _odd_model(points: pl.DataFrame, needs: str) -> Verdict:
         .agg(worse=(pl.col("y_weaker") < _Y).mean())
     )
     if pairs.is_empty():
-        return Verdict(UNKNOWN, f"It needs {_MODELS}, and {needs}.")
+        return Verdict(UNKNOWN, f"It needs {_lacking(points, needs, _MODELS)}.")
     odd = pairs.filter(pl.col("worse") >= _USUALLY)["model"].unique(maintain_order=True)
     if odd.is_empty():
         return Verdict(FAILS, "None does with two thirds of the detectors.")
@@ -163,7 +168,7 @@ def _msp_leads(
     verdict, evidence = _count(
         _msp_wins(points, merit),
         f"It is first, alone or tied, for {{}} {cases}.",
-        f"{_RIVALS} that differ, and {needs}",
+        _lacking(points, needs, _RIVALS),
         needed,
     )
     papers = points.filter(pl.col("name").is_in(_PAPERS_FIVE))
@@ -176,7 +181,8 @@ def _no_winner(points: pl.DataFrame) -> Verdict:
     contests = points.filter(pl.len().over("model") > 1)
     n_models = contests["model"].n_unique()
     if n_models < 2:
-        return Verdict(UNKNOWN, f"It needs two models with two detectors each, and {_NOVEL}.")
+        needs = _lacking(points, _NOVEL, "two models with two detectors each")
+        return Verdict(UNKNOWN, f"It needs {needs}.")
     best = contests.filter(_Y.min().over("model") == _Y)
     wins = best.group_by("detector", maintain_order=True).len().sort("len", maintain_order=True)
     detector, most = wins.row(-1)

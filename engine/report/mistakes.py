@@ -18,7 +18,7 @@ from oodlake.metrics.kernels import parallel_map
 from oodlake.metrics.thresholds import threshold_at_tpr
 from oodlake.report.contests import Contest
 from oodlake.run_info import RunInfo
-from oodlake.tables.lookup import Lookup
+from oodlake.tables.lookup import SHIFTED, Lookup
 
 _IN_A_GALLERY = 8
 _SIDE = 128  # pixels
@@ -53,9 +53,11 @@ def worst_mistakes(
         return [m for m in found if threshold is not None and (m.score >= threshold) == accepted]
 
     for kind, detector in leaders.items():
-        each = [worst(c, detector, True) for c in contests if c.task.name == kind]
+        own = [contest for contest in contests if contest.task.name == kind]
+        each = [worst(contest, detector, True) for contest in own if contest.task is own[0].task]
         in_turn = [mistake for turn in zip_longest(*each) for mistake in turn if mistake]
-        title = f"{kind.capitalize()} images that were accepted"
+        what = "Wrong predictions on shifted" if own[0].task is SHIFTED else kind.capitalize()
+        title = f"{what} images that were accepted"
         yield Gallery(layout.model, detector, title, in_turn[: max(_IN_A_GALLERY, len(each))])
     if detector := leaders.get("misclassified", ""):
         title = "Right ID predictions that were rejected"

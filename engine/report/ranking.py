@@ -14,6 +14,7 @@ from oodlake.metrics.intervals import wilson
 from oodlake.metrics.kernels import parallel_map
 from oodlake.metrics.significance import placements
 from oodlake.report.contests import Contest, has_both_sides
+from oodlake.run_info import HIGHER_IS_BETTER
 from oodlake.tables.lookup import Lookup, Task
 
 LEVEL = 0.05
@@ -127,8 +128,12 @@ def _standard_error(parts: dict[Parts, np.ndarray], contests: Sequence[Contest])
 def recommend(ranking: pl.DataFrame) -> pl.DataFrame:
     """The leader for each model and kind of image, with the rivals that it cannot be told from."""
     rivals, p_values = pl.col("detector").slice(1), pl.col("p_value").slice(1)
+    merit = pl.col("at_threshold") * pl.col("metric").replace_strict(
+        {metric: 1 if higher else -1 for metric, higher in HIGHER_IS_BETTER.items()}
+    )
     leaders = ranking.group_by("model", "images", maintain_order=True).agg(
         pl.col("protocol", "detector", "auroc", "metric", "at_threshold").first(),
+        best_at_threshold=pl.col("detector").filter(merit == merit.max()).first(),
         runner_up=rivals.first(),
         lead=pl.col("behind").slice(1).first(),
         p_value=p_values.max(),

@@ -25,7 +25,7 @@ _GROUPS = {
     "C-OOD+": "#009e73",
     "C-OOD−": "#cc79a7",
     "C-OOD": "#cc79a7",
-    "S-OOD": "#e69f00",
+    "S-OOD": "#3d3d3d",
 }
 _MEASURES = {"Spearman correlation": "spearman", "Share of decisions that differ": "differ"}
 
@@ -88,7 +88,13 @@ def agreement_figures(
         figures["agreement"] = Figure(
             "Agreement between detectors",
             caption,
-            _matrix([OF_MODEL], [], "datum.detector", "datum.other"),
+            _matrix(
+                [OF_MODEL],
+                [],
+                "datum.detector",
+                "datum.other",
+                max(map(len, lookup.detectors.values())),
+            ),
             data.filter(model=pl.col("other_model")),
             {"model": models[0], "measure": measures["measure"][0]},
             {"model": models, **measures},
@@ -102,6 +108,7 @@ def agreement_figures(
                 [{"filter": "indexof(detectors, datum.other) >= 0"}],
                 "datum.model + ' / ' + datum.detector",
                 "datum.other_model + ' / ' + datum.other",
+                sum(detector in across for _, detector in lookup.pairs),
             ),
             data,
             {"detectors": across, "measure": measures["measure"][0]},
@@ -115,15 +122,11 @@ def _in_percent(name: str) -> Spec:
 
 
 def _histograms() -> Spec:
-    coloured = {
-        "color": category(
-            "group", title=None, sort=list(_GROUPS), scale={"range": {"field": "colour"}}
-        )
-    }
+    coloured = {"color": category("group", title=None, scale={"range": {"field": "colour"}})}
     encoding = {
         "x": number("score", "Score", scale={"zero": False, "nice": False}),
         "y": number("share", "Share of the group (%)", stack=None),
-        "color": category("group", title=None, sort=list(_GROUPS)),
+        "color": category("group", title=None),
     }
     bins = [
         # The last height comes twice, to close the last step.
@@ -179,7 +182,11 @@ def _curves(x: str, y: str, y_scale: Spec) -> Spec:
     return {"transform": [OF_MODEL, OF_DETECTORS, *points], **panels("panel", 5, lines)}
 
 
-def _matrix(rows: list[Spec], cells: list[Spec], row_name: str, column_name: str) -> Spec:
+def _matrix(
+    rows: list[Spec], cells: list[Spec], row_name: str, column_name: str, size: int
+) -> Spec:
+    """`size` is the number of rows to expect: a small matrix gets larger cells."""
+    step = min(max(30, 560 // size), 56)
     is_share = f"{_MEASURES}[measure] === 'differ'"
     axis = {"domain": False, "ticks": False, "labelPadding": 4}
     return {
@@ -195,12 +202,12 @@ def _matrix(rows: list[Spec], cells: list[Spec], row_name: str, column_name: str
             {"joinaggregate": [{"op": op, "field": "value", "as": op} for op in ("min", "max")]},
             {
                 "calculate": f"({is_share} ? datum.max - datum.value : datum.value - datum.min)"
-                " > (datum.max - datum.min) / 2",
+                " > (datum.max - datum.min) * 0.55",
                 "as": "is_dark",
             },
         ],
-        "width": {"step": 30},
-        "height": {"step": 22},
+        "width": {"step": step},
+        "height": {"step": step * 3 // 4},
         "encoding": {
             "x": category("column", title=None, sort=None, axis={**axis, "labelAngle": -45}),
             "y": category("row", title=None, sort=None, axis=axis),
@@ -225,7 +232,7 @@ def _matrix(rows: list[Spec], cells: list[Spec], row_name: str, column_name: str
             {
                 "mark": {
                     "type": "text",
-                    "fontSize": 10,
+                    "fontSize": min(step // 3, 13),
                     "color": {"expr": "datum.is_dark ? 'white' : '#1c2530'"},
                 },
                 "encoding": {"text": number("value", None, format=".2f")},

@@ -86,7 +86,8 @@ def trend_figures(
 
 
 def _axis(name: str, title: str) -> Spec:
-    return number(name, title, scale={"zero": False, "nice": False, "padding": 14})
+    scale = {"zero": False, "nice": False, "padding": 14}
+    return number(name, title, scale=scale, axis={"format": ".3~f"})
 
 
 def _marks(x: str, y: str, legend_side: str = "bottom") -> Spec:

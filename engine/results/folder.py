@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
 from functools import partial
+from typing import TYPE_CHECKING
 
 import polars as pl
 
@@ -14,6 +15,9 @@ from oodlake.errors import ResultsError
 from oodlake.results.results import Results, Where
 from oodlake.results.scored import GROUP, IN_SCORES, METRICS, Block, ScoredSet
 from oodlake.run_info import RunInfo
+
+if TYPE_CHECKING:
+    import numpy as np
 
 FORMAT = 1
 #: The key, in each Parquet file's metadata, of the token that all files of one save share.
@@ -101,33 +105,29 @@ class InFolder:
 
     def sets(self, model: str, detectors: Collection[str]) -> list[ScoredSet]:
         with _reading(self._folder / "images.parquet"):
-            images = self.images().filter(pl.col("model") == model).collect()
+            own = self.images().filter(pl.col("model") == model)
+            images = own.select("dataset", "row", "category", "digest").collect()
         sets, start = [], 0
         for block in self.blocks:
             if block.model == model:
-                own = images.filter(pl.col("dataset") == block.dataset)
                 with _reading(self._folder / "scores.parquet"):
-                    sets.append(self._read(block, start, own, detectors))
+                    rows, scores = self._read(block, start, detectors)
+                details = images.filter(pl.col("dataset") == block.dataset).drop("dataset")
+                rows = rows.join(details, on="row", how="left", maintain_order="left")
+                sets.append(ScoredSet(model, block.dataset, block.classes, rows, scores))
             start += block.rows * len(block.detectors)
         return sets
 
     def _read(
-        self, block: Block, start: int, images: pl.DataFrame, detectors: Collection[str]
-    ) -> ScoredSet:
-        def stretch(detector: str) -> pl.LazyFrame:
-            first = start + block.rows * block.detectors.index(detector)
-            return self.scores().slice(first, block.rows)
-
-        rows, *columns = pl.collect_all(
-            [
-                stretch(block.detectors[0]).select(IN_SCORES.names()).cast({"group": GROUP}),
-                *(stretch(detector).select("score") for detector in detectors),
-            ]
-        )
-        details = images.select("row", "category", "digest")
-        rows = rows.join(details, on="row", how="left", maintain_order="left")
-        scores = {d: c["score"].to_numpy() for d, c in zip(detectors, columns, strict=True)}
-        return ScoredSet(block.model, block.dataset, block.classes, rows, scores)
+        self, block: Block, start: int, detectors: Collection[str]
+    ) -> "tuple[pl.DataFrame, dict[str, np.ndarray]]":
+        """One read spans the wanted detectors, since each read goes through the file's footer."""
+        n, places = block.rows, {name: block.detectors.index(name) for name in detectors}
+        first, last = min(places.values(), default=0), max(places.values(), default=-1)
+        rows = self.scores().slice(start, n).select(IN_SCORES.names()).cast({"group": GROUP})
+        span = self.scores().slice(start + first * n, (last + 1 - first) * n).select("score")
+        column = span.collect()["score"].to_numpy().reshape(last + 1 - first, n)
+        return rows.collect(), {name: column[at - first].copy() for name, at in places.items()}
 
 
 @contextmanager

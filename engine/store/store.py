@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from oodlake.data_manifests.locations import Location, locate
 from oodlake.data_manifests.text_files import read_list
 from oodlake.errors import ArrayError, StoreError, suggest
+from oodlake.models import HeadKind
 from oodlake.store import files
 from oodlake.store.batches import Batch, as_numbers, checked_batch, shard_sized
 from oodlake.store.imports import ImportLog
@@ -45,11 +46,10 @@ class Store:
         identifies its weights, for a guard to check. `replace` changes a model's description and
         keeps its outputs.
         """
-        from oodlake.metrics.detectors import Head
-
         title = f"Model {_checked_name(name)!r}"
         matrix, offset = _head_arrays(weight, bias, title)
-        Head(head, matrix, offset)  # refuses an unknown kind
+        if head not in (kinds := get_args(HeadKind)):
+            raise StoreError(f"{title}: unknown head {head!r}. {suggest(str(head), kinds)}")
         self.layout.mark()
         record = ModelRecord(
             name,

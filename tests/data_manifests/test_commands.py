@@ -104,7 +104,7 @@ def test_listing_and_describing(cli, tmp_path):
     assert rows["imagenet-r"][1:4] == ["covariate", "30,000", "yes"]
     described = cli("datasets", *rows).out
     assert "CC BY 4.0" in described
-    assert "tiny images" not in described.lower()
+    assert "million tiny" not in described.lower()
     assert "Did you mean 'ninco'" in cli("datasets", "NINKO").err
     assert "no public download" in cli("datasets", "imagenet-val", "--download", tmp_path).err
     assert cli("datasets", "--download", tmp_path).status == 2

@@ -42,9 +42,14 @@ def test_names_that_are_numbers_win_over_indices():
         first(["1"], ["3", "7"])
 
 
+def test_indices_as_other_programs_write_them():
+    assert first(["03", "2.0", "1.000000000000000000e+00"]) == [3, 2, 1]
+
+
 def test_case_spacing_and_unicode_form_matter_only_where_they_tell_classes_apart():
     assert first(["Golden_Retriever ", "cafe\u0301"], ["caf\u00e9", "golden retriever"]) == [1, 0]
     assert first(["A", "a"], ["a", "A"]) == [1, 0]
+    assert first(["X", "x"], label_map={"x": "c", "X": "d"}) == [3, 2]
     with pytest.raises(DatasetError, match="name of the classes 0, 1"):
         first(["CRANE"], ["crane", "Crane"])
 
@@ -68,6 +73,9 @@ def test_a_repeated_class_name_is_refused_only_when_it_is_used():
         (["x"], {"label_map": {"x": "e"}}, "`label_map` for 'x'.*'e' fits no class"),
         (["x"], {"label_map": {"x": []}}, "give 'x' a class"),
         (["xy"], {"label_map": {"Xy": "a", "XY": "b"}}, "fits several"),
+        (["x"], {"label_map": {"x": "a", "X.": "b"}}, "fits several"),
+        (["1.000"], {}, "'1.000' fits no class"),
+        (["1.5e+00"], {}, "fits no class"),
         (["a", "b"], {"classes": ["a"]}, "outside its `classes`: 'b'"),
         (["a"], {"classes": []}, "is empty"),
     ],

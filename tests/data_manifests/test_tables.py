@@ -52,6 +52,11 @@ def test_a_missing_file_is_an_unreadable_image(listed):
     assert isinstance(missing, UnreadableImageError)
 
 
+def test_an_accent_matches_in_either_unicode_form(listed, tmp_path):
+    write_tree(tmp_path, pictures("caf\u00e9.png", "the\u0301.png"))
+    assert read_all(listed("t.txt", "cafe\u0301.png 0\nth\u00e9.png 1\nGone.png 1"))[:2] == BOTH
+
+
 def test_several_lists_make_one_set(listed, tmp_path):
     write_tree(tmp_path, {"1.txt": "a/x.png 3\n", "2.txt": "a/y 2.png\n"})
     images = opened(tmp_path / "{1..2}.txt")

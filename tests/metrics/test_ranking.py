@@ -74,6 +74,15 @@ def test_against_the_definition_with_ties_infinities_and_empty_sides(name):
         assert np.array_equal(a, kept)
 
 
+def test_auroc_at_every_small_size():
+    random = np.random.default_rng(6)
+    for _ in range(2000):
+        top = random.choice([2, 8, 500])
+        a, r = (random.integers(0, top, random.integers(1, 50)) for _ in range(2))
+        a += random.integers(-top, top)
+        assert metrics.auroc(a, r) == approx(naive.auroc(a, r), abs=1e-15)
+
+
 @pytest.mark.parametrize("dtype", ["float16", "float32", ">f8", "int64", "uint8", "bool"])
 def test_any_real_type_and_layout(dtype):
     random = np.random.default_rng(2)
@@ -84,7 +93,7 @@ def test_any_real_type_and_layout(dtype):
         assert TWO_SIDED[name](a, r) == approx(expected[name])
 
 
-@pytest.mark.parametrize("sizes", [(70_000, 70_000), (150_000, 7), (1, 150_000)])
+@pytest.mark.parametrize("sizes", [(110_001, 100_000), (210_000, 7), (1, 210_000)])
 @pytest.mark.parametrize("cores", [2, 7])
 def test_auroc_in_pieces_on_threads(sizes, cores, monkeypatch):
     monkeypatch.setattr("oodlake.metrics.ranking.cores", lambda: cores)

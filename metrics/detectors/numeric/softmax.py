@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 from numpy.typing import DTypeLike
@@ -109,6 +110,20 @@ def _two_to_the(typing: Any, rounded: Any) -> Any:
     return types.float64(types.float64), emit
 
 
+@intrinsic
+def _larger(typing: Any, first: Any, second: Any) -> Any:
+    """max of two numbers of one type. LLVM vectorises a loop over this, but not over `max`."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        kind = arguments[0].type
+        maximum = builder.module.declare_intrinsic(
+            "llvm.maxnum", [kind], ir.FunctionType(kind, [kind, kind])
+        )
+        return builder.call(maximum, arguments, fastmath=("nnan", "nsz"))
+
+    return first(first, first), emit
+
+
 @kernel("contract")
 def _exponentiate(powers: np.ndarray, out: np.ndarray, count: int) -> None:
     """exp of powers up to 0, within 2 units of the last place. libm's would not be vectorised."""
@@ -127,7 +142,7 @@ def _tops(logits: np.ndarray, out: np.ndarray) -> None:
     for i in range(len(logits)):
         top = logits[i, 0]
         for k in range(logits.shape[1]):
-            top = logits[i, k] if logits[i, k] > top else top
+            top = _larger(top, logits[i, k])
         out[i] = top
 
 
@@ -135,22 +150,21 @@ def _tops(logits: np.ndarray, out: np.ndarray) -> None:
 def _summarise(logits: np.ndarray, scale: float, sums: np.ndarray) -> None:
     n, classes = logits.shape
     together = max(1, _TILE // classes)
+    lowest = logits.dtype.type(-np.inf)
     # A row's last entry is for -lead. The top class gets a weight of 0 and is added by hand.
     powers, weights = np.empty((together, classes + 1)), np.empty((together, classes + 1))
     for first in range(0, n, together):
         count = min(together, n - first)
         for at in range(count):
             i = first + at
-            top = lowest = logits[i, 0]
+            top = lowest
             for k in range(classes):
-                top = logits[i, k] if logits[i, k] > top else top
-                lowest = logits[i, k] if logits[i, k] < lowest else lowest
+                top = _larger(top, logits[i, k])
             second, tops = lowest, np.int32(0)
             for k in range(classes):
-                other = logits[i, k] if logits[i, k] < top else lowest
-                second = other if other > second else second
+                second = _larger(second, logits[i, k] if logits[i, k] < top else lowest)
                 tops = np.int32(tops + (logits[i, k] == top))
-            runner_up = np.float64(top if tops > 1 else second)
+            runner_up = np.float64(top if tops > 1 or classes == 1 else second)
             for k in range(classes):
                 below_top = logits[i, k] < top
                 powers[at, k] = (logits[i, k] - runner_up) * scale if below_top else _LOWEST_POWER
