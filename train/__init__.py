@@ -10,8 +10,6 @@ from oodlake.errors import needs_extra
 
 _HOMES = {
     "train": "training",
-    "Recipe": "recipe",
-    "read_recipe": "recipe",
     "plain_loss": "losses",
     "oe_loss": "losses",
     "background_loss": "losses",

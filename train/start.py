@@ -24,6 +24,8 @@ from oodlake.models import HeadKind, Model, Preprocess, output_count
 Names = tuple[str, ...] | None
 # A checkpoint's class names and head give its width, so these are not recorded.
 _WIDTH_ARGS = ("num_classes", "num_labels")
+# Sources whose weights come with a head and its class names.
+_PUBLISHED = ("timm:", "torchvision:", "transformers:")
 
 
 @dataclass(frozen=True)
@@ -111,6 +113,9 @@ def _as_it_starts(model: Model, head: HeadKind, names: Names) -> Model:
     if model.checkpoint is None:
         if model.head not in (None, head):
             raise ModelError(f"the objective trains a {head} head. Remove the key `head`.")
+        is_published = str(model.source).startswith(_PUBLISHED)
+        if is_published and model.args.get("pretrained", True):
+            return model.model_copy(update={"head": None, "class_names": None})
         return model.model_copy(update={"head": head, "class_names": names})
     # `build_module` names a checkpoint that is missing.
     record = read_record(model.checkpoint) if locate(model.checkpoint).stat() else Record()

@@ -27,6 +27,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     from oodlake import train
     from oodlake.train.ready import ready_recipe
+    from oodlake.train.recipe import read_recipe
 
     if arguments.init:
         if not locate(arguments.recipe).create(ready_recipe(arguments.init).encode()):
@@ -37,7 +38,7 @@ def run(arguments: argparse.Namespace) -> int:
     output = arguments.output and str(locate(arguments.output))
     overrides = {"seed": arguments.seed, "output": output}
     overrides = {key: value for key, value in overrides.items() if value is not None}
-    train.read_recipe(arguments.recipe, **overrides)  # a slip is named before torch is imported
+    read_recipe(arguments.recipe, **overrides)  # a slip is named before torch is imported
     train.train(
         arguments.recipe,
         overwrite=arguments.overwrite,

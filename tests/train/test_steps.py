@@ -5,11 +5,11 @@ import pytest
 import torch
 from torch.nn.functional import cross_entropy
 
-from oodlake.train import Recipe, oe_loss, read_recipe, train
+from oodlake.train import oe_loss, train
 from oodlake.train.batches import Batches, TrainingData
 from oodlake.train.hard_outliers import mine, perturb
 from oodlake.train.ready import READY
-from oodlake.train.recipe import Attack, Mining
+from oodlake.train.recipe import Attack, Mining, Recipe, read_recipe
 from tests.train.helpers import NET, tiny_recipe, weights
 
 

@@ -157,6 +157,21 @@ def test_timm_models_train_from_scratch_and_from_a_state_dict(tmp_path, name, ar
     torch.testing.assert_close(weights(tuned)[first], start[first])
 
 
+def test_published_weights_keep_their_class_rows_beside_a_new_column(tmp_path):
+    import timm
+    from timm.models._hub import save_for_hf
+
+    published = timm.create_model("test_resnet", num_classes=4)
+    names = {"label_names": ["red", "grey", "green", "blue"]}
+    save_for_hf(published, tmp_path / "hub", names, safe_serialization=True)
+    model = {"source": f"timm:local-dir:{tmp_path}/hub", "preprocess": {"resize": 32, "crop": 32}}
+    data = write_folders(tmp_path / "images", ["red", "green", "blue"])
+    recipe = tiny_recipe(tmp_path, objective="background", data=data, model=model, epochs=1)
+    head = weights(train(recipe, learning_rate=1e-9))["fc.weight"]
+    assert len(head) == 4
+    torch.testing.assert_close(head[:3], published.fc.weight[[3, 2, 0]])
+
+
 def test_unreadable_images_are_named_or_skipped_with_their_labels(tmp_path):
     data = write_folders(tmp_path / "images", ["a", "b", "c"])
     recipe = tiny_recipe(tmp_path, data=data)
