@@ -4,10 +4,11 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from oodlake.metrics.formulas import metrics_over
 from oodlake.run_info import SetInfo
 
-EVERY_ROW = ("auroc", "fpr", "fpr_ood_positive", "tpr", "aupr_in", "aupr_out")
-LABELLED_SET = (*EVERY_ROW, "accuracy", "coverage", "precision", "f1", "aurc", "augrc")
+EVERY_ROW = metrics_over("accept", "reject", "pairs")
+LABELLED_SET = (*EVERY_ROW, *metrics_over("set"))
 
 
 @dataclass(frozen=True)

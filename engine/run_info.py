@@ -1,37 +1,11 @@
 """What a run was made of, and which way each metric points. Cheap to import."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-from oodlake.errors import ResultsError, suggest
+from oodlake.metrics.formulas import FORMULAS
 
-#: Every metric of the results. `coverage` is a trade-off more than a merit: a better detector
-#: lowers it by rejecting more of the wrong predictions.
-HIGHER_IS_BETTER = {
-    "auroc": True,
-    "fpr": False,
-    "fpr_ood_positive": False,
-    "tpr": True,
-    "aupr_in": True,
-    "aupr_out": True,
-    "accuracy": True,
-    "coverage": True,
-    "precision": True,
-    "f1": True,
-    "aurc": False,
-    "augrc": False,
-    "oscr": True,
-}
-
-
-def known_metrics(names: Iterable[str]) -> list[str]:
-    """These names, or this one, if they are metrics."""
-    metrics = [names] if isinstance(names, str) else list(names)
-    for name in metrics:
-        if name not in HIGHER_IS_BETTER:
-            raise ResultsError(f"There is no metric {name!r}. {suggest(name, HIGHER_IS_BETTER)}")
-    return metrics
+HIGHER_IS_BETTER = {name: formula.higher_is_better for name, formula in FORMULAS.items()}
 
 
 @dataclass(frozen=True)

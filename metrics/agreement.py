@@ -105,9 +105,9 @@ def _discordant_and_tied(both: np.ndarray, distinct: int) -> tuple[int, int]:
         tied += run
         rank = both[i] & 0xFFFFFFFF
         for level in range(levels):
-            node, child = np.uint64(starts[level] + (rank >> 4)), np.uint64(rank & 15)
-            discordant += higher[node, child]
+            node, own = np.uint64(starts[level] + (rank >> 4)), np.uint64(rank & 15)
+            discordant += higher[node, own]
             for k in range(16):
-                higher[node, k] += steps[child, k]
+                higher[node, k] += steps[own, k]
             rank >>= 4
     return discordant, tied

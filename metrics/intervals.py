@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from oodlake.errors import ArrayError, suggest
-from oodlake.metrics.formulas import AT_A_THRESHOLD, WITHOUT_THRESHOLD, Decision, estimate
+from oodlake.metrics.decisions import Decision
+from oodlake.metrics.formulas import FORMULAS, OF_TWO_SIDES
 from oodlake.metrics.inputs import as_count, as_share
 from oodlake.metrics.ranking import sorted_sides
 from oodlake.metrics.resampling import Ranking, Resampled, resample
@@ -16,8 +17,6 @@ from oodlake.metrics.samples import Sorted
 
 #: With fewer events than this, resamples of a share understate how far it may be from its limit.
 _FEW_EVENTS = 10
-#: Metrics that hang on the error rate, which a resample must therefore be free to change.
-_OF_ONE_SET = ("accuracy", "coverage", "precision", "f1", "aurc", "augrc")
 
 
 class Interval(NamedTuple):
@@ -45,13 +44,12 @@ def bootstrap(
     >>> bootstrap(range(100, 200), range(100), "fpr").value
     0.0
     """
-    known = [name for name in (*WITHOUT_THRESHOLD, *AT_A_THRESHOLD) if name != "oscr"]
-    if metric not in known:
-        raise ArrayError(f"Cannot bootstrap {metric!r}. {suggest(str(metric), known)}")
+    if metric not in OF_TWO_SIDES:
+        raise ArrayError(f"Cannot bootstrap {metric!r}. {suggest(str(metric), OF_TWO_SIDES)}")
     resamples, seed = as_count(resamples, "resamples", 2), as_count(seed, "seed", 0)
     level = float(as_share(confidence, "confidence", one=False))
     a, r = sorted_sides(accept=accept, reject=reject)
-    observed = estimate(Decision(Sorted(a), Sorted(r), Sorted(a)), metric, tpr)
+    observed = Decision(Sorted(a), Sorted(r), Sorted(a)).estimate(metric, tpr)
     if math.isnan(observed.value):
         return None
     if a.dtype.kind != "f":  # ranks keep apart the integers that a float would round together
@@ -62,9 +60,11 @@ def bootstrap(
 
     def values(counts: np.ndarray) -> np.ndarray:
         ours, theirs = (Resampled(side, counts) for side in sides)
-        return estimate(Decision(ours, theirs, ours), metric, tpr).value
+        return Decision(ours, theirs, ours).estimate(metric, tpr).value
 
-    strata = {"set": images.size} if metric in _OF_ONE_SET else {"accept": a.size, "reject": r.size}
+    strata = {"accept": a.size, "reject": r.size}
+    if FORMULAS[metric].over == "set":  # it hangs on the error rate, which must be free to change
+        strata = {"set": images.size}
     replicates = resample(values, strata, resamples, seed)
     rows = min(size for size in (a.size, r.size) if size)
     return percentile_interval(float(observed.value), replicates, observed.trials, rows, level)

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from oodlake.metrics.formulas import Decision, estimate
+from oodlake.metrics.decisions import Decision
 from oodlake.metrics.inputs import as_scores, as_vector, kernel_type, refuse_nan
 from oodlake.metrics.kernels import cores, kernel, parallel_map
 from oodlake.metrics.samples import Sorted
@@ -57,7 +57,7 @@ def aupr_in(accept: ArrayLike, reject: ArrayLike) -> float | None:
     >>> round(aupr_in([4, 3, 1], [2]), 4)
     0.9167
     """
-    return _value(decision(accept, reject), "aupr_in")
+    return _value(_decision(accept, reject), "aupr_in")
 
 
 def aupr_out(accept: ArrayLike, reject: ArrayLike) -> float | None:
@@ -66,7 +66,7 @@ def aupr_out(accept: ArrayLike, reject: ArrayLike) -> float | None:
     >>> aupr_out([4, 3, 1], [2])
     0.5
     """
-    return _value(decision(accept, reject), "aupr_out")
+    return _value(_decision(accept, reject), "aupr_out")
 
 
 def aurc(accept: ArrayLike, reject: ArrayLike) -> float | None:
@@ -77,7 +77,7 @@ def aurc(accept: ArrayLike, reject: ArrayLike) -> float | None:
     >>> aurc([2], [1])
     0.25
     """
-    return _value(decision(accept, reject), "aurc")
+    return _value(_decision(accept, reject), "aurc")
 
 
 def augrc(accept: ArrayLike, reject: ArrayLike) -> float | None:
@@ -88,7 +88,7 @@ def augrc(accept: ArrayLike, reject: ArrayLike) -> float | None:
     >>> augrc([2], [1])
     0.125
     """
-    return _value(decision(accept, reject), "augrc")
+    return _value(_decision(accept, reject), "augrc")
 
 
 def oscr(right: ArrayLike, wrong: ArrayLike, outliers: ArrayLike) -> float | None:
@@ -109,14 +109,14 @@ def sorted_sides(**sides: ArrayLike) -> list[np.ndarray]:
     return _sort(list(arrays.items()), kernel_type(*arrays.values()))
 
 
-def decision(accept: ArrayLike, reject: ArrayLike) -> Decision:
+def _decision(accept: ArrayLike, reject: ArrayLike) -> Decision:
     """The two sides, with the threshold from `accept`."""
     a, r = map(Sorted, sorted_sides(accept=accept, reject=reject))
     return Decision(a, r, a)
 
 
 def _value(sides: Decision, metric: str) -> float | None:
-    value = float(estimate(sides, metric).value)
+    value = float(sides.estimate(metric).value)
     return None if math.isnan(value) else value
 
 

@@ -1,13 +1,11 @@
 """Scores sorted once, and the few questions that every metric asks of them."""
 
-from typing import Any, Protocol, Self
+from typing import Protocol, Self
 
 import numpy as np
 
+from oodlake.metrics.formulas import Numbers
 from oodlake.metrics.kernels import kernel
-
-#: One number, or one for each resample. NaN stands for "undefined" until it becomes None or null.
-Numbers = Any
 
 
 class Sample(Protocol):

@@ -37,7 +37,7 @@ def _prefetch(context: Any, address: Any) -> Any:
 def _prefetch_row(start: int, image: int, lanes: int) -> None:
     first = np.int64(start) + np.int64(image) * lanes
     for line in range(first & -64, first + lanes, 64):
-        _prefetch(line)
+        _prefetch(line)  # type: ignore[call-arg]  # Numba supplies the context
 
 
 @kernel()

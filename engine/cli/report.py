@@ -4,7 +4,6 @@ from argparse import ArgumentParser, Namespace
 
 from oodlake.report import write_report
 from oodlake.report.figure import FILE_TYPES
-from oodlake.results import load_results
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -24,7 +23,7 @@ def configure(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> int:
     page = write_report(
-        load_results(arguments.results),
+        arguments.results,
         tpr=arguments.tpr,
         thumbnails=not arguments.no_thumbnails,
         figures=arguments.figures,

@@ -4,7 +4,6 @@ from argparse import ArgumentParser, Namespace
 from pathlib import PurePath
 
 from oodlake.data_manifests.locations import locate
-from oodlake.results import load_results
 from oodlake.tables import FORMATS, LAYOUTS, Format, layout
 
 _ENDINGS: dict[str, Format] = {".md": "markdown", ".csv": "csv", ".tex": "latex"}
@@ -22,9 +21,7 @@ def configure(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> int:
     format = arguments.format or _ENDINGS.get(PurePath(arguments.output or "").suffix.lower())
-    text = layout(
-        load_results(arguments.results), arguments.layout, format or "text", arguments.tpr
-    )
+    text = layout(arguments.results, arguments.layout, format or "text", arguments.tpr)
     if arguments.output:
         locate(arguments.output).write(f"{text}\n".encode())
     else:

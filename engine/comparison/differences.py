@@ -12,7 +12,7 @@ from oodlake.comparison.pairing import pair_rows
 from oodlake.errors import ResultsError, suggest
 from oodlake.measuring.layout import Layout, Question
 from oodlake.measuring.replicates import Job, number_images, replicate
-from oodlake.metrics.formulas import AT_A_THRESHOLD
+from oodlake.metrics.formulas import FORMULAS
 from oodlake.metrics.inputs import as_count
 from oodlake.metrics.kernels import parallel_map
 from oodlake.metrics.significance import holm, normal_test
@@ -79,12 +79,18 @@ def paired_differences(
     )
 
 
+def known_metric(name: str) -> str:
+    if name not in FORMULAS:
+        raise ResultsError(f"There is no metric {name!r}. {suggest(name, FORMULAS)}")
+    return name
+
+
 def _with_tpr(test: Test, default: float) -> Test:
     tpr = default if test.tpr is None else test.tpr
     return test._replace(
         first=(test.first[0], test.first[1]),
         second=(test.second[0], test.second[1]),
-        tpr=tpr if test.metric in AT_A_THRESHOLD else None,
+        tpr=tpr if FORMULAS[known_metric(test.metric)].at_threshold else None,
     )
 
 

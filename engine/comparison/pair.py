@@ -6,12 +6,11 @@ from functools import cached_property
 import polars as pl
 
 from oodlake.comparison.agreement import agreement, paired_scores
-from oodlake.comparison.differences import Contender, paired_differences
+from oodlake.comparison.differences import Contender, known_metric, paired_differences
 from oodlake.errors import ResultsError
 from oodlake.measuring.layout import Layout
 from oodlake.results import Results, load_results
 from oodlake.results.results import Where
-from oodlake.run_info import known_metrics
 
 DEFAULT_METRICS = ("auroc", "fpr")
 
@@ -27,7 +26,7 @@ class Comparison:
         resamples: int,
     ) -> None:
         self._runs, self._contenders = runs, contenders
-        self._metrics, self._resamples = known_metrics(metrics), resamples
+        self._metrics, self._resamples = [*map(known_metric, metrics)], resamples
         self._sets = [
             run.scored_sets(model, [detector])
             for run, (model, detector) in zip(runs, contenders, strict=True)
@@ -70,7 +69,7 @@ def compare(
     second: Contender | None = None,
     *,
     other: Results | Where | None = None,
-    metrics: Sequence[str] = DEFAULT_METRICS,
+    metrics: str | Sequence[str] = DEFAULT_METRICS,
     resamples: int = 1000,
 ) -> Comparison:
     """Compares two (model, detector) pairs. Rows that are not the same images are refused.
@@ -83,7 +82,7 @@ def compare(
     for contender in pair:
         if not isinstance(contender, tuple | list) or len(contender) != 2:
             raise ResultsError(f"{contender!r} is not a pair. Write (model, detector).")
-    run = load_results(results)
+    run, metrics = load_results(results), [metrics] if isinstance(metrics, str) else metrics
     return Comparison(
         (run, run if other is None else load_results(other)), pair, metrics, resamples
     )

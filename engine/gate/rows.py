@@ -5,6 +5,7 @@ from numbers import Real
 import polars as pl
 
 from oodlake.errors import ResultsError, some_of
+from oodlake.metrics.formulas import metrics_over
 from oodlake.protocols import mean_members
 from oodlake.results import Results
 
@@ -34,11 +35,11 @@ def current_rows(results: Results) -> pl.DataFrame:
 
     metric, accept, reject = pl.col("metric"), pl.col("n_accept"), pl.col("n_reject")
     rows = (
-        pl.when(metric == "fpr")
+        pl.when(metric.is_in(metrics_over("reject")))
         .then(reject)
-        .when(metric.is_in(["tpr", "fpr_ood_positive"]))
+        .when(metric.is_in(metrics_over("accept")))
         .then(accept)
-        .when(metric.is_in(["accuracy", "coverage", "precision", "f1", "aurc", "augrc"]))
+        .when(metric.is_in(metrics_over("set")))
         .then(accept + reject)
         .otherwise(pl.min_horizontal(accept, reject))
     )

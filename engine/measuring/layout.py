@@ -8,7 +8,8 @@ import numpy as np
 import polars as pl
 
 from oodlake.errors import ResultsError, suggest
-from oodlake.metrics.formulas import AT_A_THRESHOLD, Decision, Estimate, estimate
+from oodlake.metrics.decisions import Decision
+from oodlake.metrics.formulas import FORMULAS, Estimate
 from oodlake.metrics.samples import Sample, Sorted
 from oodlake.protocols import Cell, Part, Sides, plan_cells
 from oodlake.results import GROUP, ScoredSet
@@ -70,7 +71,7 @@ class Layout:
             Question(cell, metric, tpr)
             for cell in self.cells
             for metric in cell.metrics
-            for tpr in (dict.fromkeys(tprs) if metric in AT_A_THRESHOLD else [None])
+            for tpr in (dict.fromkeys(tprs) if FORMULAS[metric].at_threshold else [None])
         ]
 
     def size(self, parts: Parts) -> int:
@@ -128,7 +129,7 @@ class Answers:
             decision = self._decision(sides)
             if metric == "oscr":
                 decision.candidates = self.sample(_right_or_wrong(sides.accept)).size
-            self._known[key] = estimate(decision, metric, tpr)
+            self._known[key] = decision.estimate(metric, tpr)
         return self._known[key]
 
 

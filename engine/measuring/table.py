@@ -28,7 +28,7 @@ def measure(sets: Sequence[ScoredSet], info: RunInfo) -> Results:
             models.setdefault(scored.model, {})[scored.dataset, scored.classes] = scored
     if not models:
         raise StudyError("There is nothing to measure. Name at least one detector.")
-    tables = []
+    tables: list[pl.DataFrame] = []
     notes: dict[str, list[str]] = {}
     for model, own in models.items():
         layout = Layout(list(own.values()), info)

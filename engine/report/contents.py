@@ -15,7 +15,8 @@ from oodlake.report.outlines import outline
 from oodlake.report.ranking import rank_detectors, recommend
 from oodlake.report.score_figures import agreement_figures, score_figures
 from oodlake.report.trends import trend_figures, trend_points
-from oodlake.results import Results
+from oodlake.results import Results, load_results
+from oodlake.results.results import Where
 from oodlake.tables.lookup import Lookup
 
 # Many lines are hard to tell apart, so of more than _MOST_SHOWN detectors only a few start out shown.
@@ -28,8 +29,8 @@ class Report:
     `tpr` is one of the study's, by default its first.
     """
 
-    def __init__(self, results: Results, tpr: float | None = None) -> None:
-        self.results = results
+    def __init__(self, results: Results | Where, tpr: float | None = None) -> None:
+        self.results = results = load_results(results)
         self.lookup = lookup = Lookup(results, tpr)
         self.galleries: list[Gallery] = []
         rankings, outlines, samples = [], [], []

@@ -97,8 +97,7 @@ class Figure:
         """Writes a PDF, SVG or PNG file, by the ending of its name."""
         file = locate(where)
         file_type = PurePath(file.name).suffix.lower()[1:]
-        if file_type not in FILE_TYPES:
-            raise ResultsError(f"Cannot save a figure as {file.name}. Use .pdf, .svg or .png.")
+        check_file_type(file_type)
         file.write(self._draw(file_type))
 
     def _repr_svg_(self) -> str:
@@ -129,6 +128,11 @@ class Figure:
         if file_type == "pdf":
             return vl_convert.vegalite_to_pdf(spec, allowed_base_urls=[])
         return vl_convert.vegalite_to_png(spec, scale=3, allowed_base_urls=[])
+
+
+def check_file_type(file_type: str) -> None:
+    if file_type not in FILE_TYPES:
+        raise ResultsError(f"Cannot save a figure as {file_type!r}. Use .pdf, .svg or .png.")
 
 
 def number(name: str, title: str | None, **more: Any) -> Spec:

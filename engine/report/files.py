@@ -8,8 +8,10 @@ from oodlake.data_manifests.locations import Location
 from oodlake.report.figure import Figure
 
 
-def save_figures(figures: Mapping[str, Figure], folder: Location, file_types: Sequence[str]) -> int:
-    """Writes NAME[-MODEL[-SET]].TYPE for each model and set that a figure has, and counts them."""
+def save_figures(
+    figures: Mapping[str, Figure], folder: Location, file_types: Sequence[str]
+) -> None:
+    """Writes NAME[-MODEL[-SET]].TYPE for each model and set that a figure has."""
     taken: set[str] = set()
     for name, figure in figures.items():
         keys = [key for key in ("model", "dataset") if key in figure.options]
@@ -23,4 +25,3 @@ def save_figures(figures: Mapping[str, Figure], folder: Location, file_types: Se
             taken.add(stem.casefold())
             for file_type in file_types:
                 figure.select(**choice).save(folder / f"{stem}.{file_type}")
-    return len(taken) * len(file_types)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import cache, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -22,7 +22,7 @@ _NAMES = {"model": pl.String, "detector": pl.String, "dataset": pl.String, "orde
 _SHARES = pl.List(pl.Int64)
 _CURVE = {**_NAMES, "between": pl.String, "x": _SHARES, "y": _SHARES}
 _BINS = dict.fromkeys(("threshold", "start", "step"), pl.Float64)
-_SCHEMAS = {
+_SCHEMAS: dict[str, Any] = {
     "histograms": {**_NAMES, "group": pl.String, **_BINS, "y": _SHARES},
     "roc": _CURVE,
     "risk-coverage": _CURVE,
@@ -51,7 +51,9 @@ def outline(layout: Layout, contests: Sequence[Contest], lookup: Lookup) -> dict
 def _plan(contest: Contest, layout: Layout, lookup: Lookup) -> _Plan:
     sides = contest.sides
     [reference] = sides.reference
-    pools = [(reference._replace(sign=sign),) for sign in ("+-" if reference.sign else [""])]
+    pools: list[Parts] = [
+        (reference._replace(sign=sign),) for sign in ("+-" if reference.sign else [""])
+    ]
     pools += [sides.accept, sides.reject]
     groups = {group_name(pool, lookup): pool for pool in pools if layout.size(pool)}
     between = f"{group_name(sides.accept, lookup)} vs {group_name(sides.reject, lookup)}"

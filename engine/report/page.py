@@ -14,22 +14,23 @@ import vl_convert
 
 from oodlake.data_manifests.locations import Location, locate
 from oodlake.errors import ResultsError
+from oodlake.metrics.formulas import FORMULAS
 from oodlake.report.contents import Report
+from oodlake.report.figure import check_file_type
 from oodlake.report.files import save_figures
 from oodlake.report.mistakes import thumbnails as read_thumbnails
 from oodlake.report.ranking import FEWEST_IMAGES
-from oodlake.results import Results
+from oodlake.results import Results, load_results
 from oodlake.results.results import Where
-from oodlake.run_info import HIGHER_IS_BETTER
 from oodlake.tables import visible
-from oodlake.tables.lookup import METRIC_NAMES, percent
+from oodlake.tables.lookup import percent
 
 _SCRIPTS = ("controls.js", "tables.js", "figures.js", "start.js")
 _ROW = ["model", "detector", "protocol", "dataset"]
 
 
 def write_report(
-    results: Results,
+    results: Results | Where,
     folder: Where | None = None,
     *,
     tpr: float | None = None,
@@ -40,9 +41,12 @@ def write_report(
 
     `figures` lists the file types, of pdf, svg and png, in which to fill figures/ beside it.
     """
+    results = load_results(results)
     where = results.location if folder is None else locate(folder)
     if where is None:
         raise ResultsError("These results were never saved. Name a folder for the report.")
+    for file_type in figures:
+        check_file_type(file_type)
     report = Report(results, tpr)
     page = where / "report.html"
     page.write(_html(report, thumbnails).encode())
@@ -83,7 +87,7 @@ def _html(report: Report, thumbnails: bool) -> str:
             (row["model"], row["images"]): row for row in report.recommendations.to_dicts()
         },
         fewest_images=FEWEST_IMAGES,
-        metric_names=METRIC_NAMES,
+        formulas=FORMULAS,
         findings=report.findings.to_dicts(),
         figures=report.figures,
         sizes=_sizes(results),
@@ -138,9 +142,9 @@ def _metrics(results: Results, first_tpr: float) -> dict[str, Any]:
         figures = aligned.select((numbers * 10_000).round().cast(pl.Int64))
         columns.append(
             {
-                "name": METRIC_NAMES.get(metric, metric.capitalize()),
+                "name": FORMULAS[metric].title,
                 "tpr": tpr and percent(tpr),
-                "higherIsBetter": HIGHER_IS_BETTER[metric],
+                "higherIsBetter": FORMULAS[metric].higher_is_better,
                 **figures.to_dict(as_series=False),
             }
         )

@@ -11,12 +11,12 @@ if TYPE_CHECKING:
 
 GROUP = pl.Enum(["id+", "id-", "covariate+", "covariate-", "semantic", "id", "covariate"])
 METRICS = pl.Schema(
-    {
-        **dict.fromkeys(("model", "detector", "protocol", "dataset", "metric"), pl.String()),
-        **dict.fromkeys(("value", "at_tpr", "threshold"), pl.Float64()),
-        **dict.fromkeys(("n_accept", "n_reject"), pl.Int64()),
-        **dict.fromkeys(("low", "high"), pl.Float64()),
-    }
+    [
+        *((name, pl.String) for name in ("model", "detector", "protocol", "dataset", "metric")),
+        *((name, pl.Float64) for name in ("value", "at_tpr", "threshold")),
+        *((name, pl.Int64) for name in ("n_accept", "n_reject")),
+        *((name, pl.Float64) for name in ("low", "high")),
+    ]
 )
 #: The columns of `ScoredSet.rows` that each table takes.
 IN_SCORES = pl.Schema(

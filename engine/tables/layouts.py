@@ -3,7 +3,8 @@
 from collections.abc import Callable
 
 from oodlake.errors import ResultsError, suggest
-from oodlake.results import Results
+from oodlake.results import Results, load_results
+from oodlake.results.results import Where
 from oodlake.run_info import DetectorInfo
 from oodlake.tables.formats import Format, write
 from oodlake.tables.lookup import Lookup, percent
@@ -24,11 +25,14 @@ _METHODS = (
 )
 
 
-def layout(results: Results, name: str, format: Format = "text", tpr: float | None = None) -> str:
+def layout(
+    results: Results | Where, name: str, format: Format = "text", tpr: float | None = None
+) -> str:
     """The results, in percent, in one of `LAYOUTS`. `tpr` defaults to the study's first."""
     if name not in LAYOUTS:
         raise ResultsError(f"There is no table layout {name!r}. {suggest(name, LAYOUTS)}")
-    return write([table for table in LAYOUTS[name](Lookup(results, tpr)) if table.figures], format)
+    tables = LAYOUTS[name](Lookup(load_results(results), tpr))
+    return write([table for table in tables if table.figures], format)
 
 
 def _semantic_sets(lookup: Lookup, layout_name: str) -> list[str]:

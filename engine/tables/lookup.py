@@ -9,19 +9,6 @@ from oodlake.errors import ResultsError, some_of
 from oodlake.results import Results
 
 Pair = tuple[str, str]  # a model and one of its detectors
-METRIC_NAMES = {
-    "auroc": "AUROC",
-    "fpr": "FPR",
-    "fpr_ood_positive": "FPR (OOD positive)",
-    "tpr": "TPR",
-    "aupr_in": "AUPR-in",
-    "aupr_out": "AUPR-out",
-    "accuracy": "Acc.",
-    "f1": "F1",
-    "aurc": "AURC",
-    "augrc": "AUGRC",
-    "oscr": "OSCR",
-}
 
 
 @dataclass(frozen=True)
@@ -63,7 +50,7 @@ class Lookup:
             )
         self.detectors = results.detectors()
         self.pairs = [(model, name) for model, names in self.detectors.items() for name in names]
-        self.id_set = next(s.name for s in self.info.datasets if s.role == "id")
+        self.id_set = self.info.id_set
         rows = results.metrics.filter(
             pl.col("at_tpr").fill_null(self.tpr) == self.tpr, pl.col("value").is_not_null()
         )

@@ -4,11 +4,9 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from statistics import fmean, pstdev
 
-from oodlake.run_info import HIGHER_IS_BETTER
-from oodlake.tables.lookup import METRIC_NAMES, Lookup, Pair, percent
+from oodlake.metrics.formulas import FORMULAS
+from oodlake.tables.lookup import Lookup, Pair, percent
 from oodlake.tables.table import Column, Table
-
-_AT_THRESHOLD = ("fpr", "fpr_ood_positive", "f1")
 
 
 class Rows:
@@ -46,7 +44,7 @@ class Rows:
             group,
             decimals=2,
             spread=spread if self._has_families else None,
-            higher_is_better=HIGHER_IS_BETTER[metric],
+            higher_is_better=FORMULAS[metric].higher_is_better,
         )
 
     def cell(self, group: str, name: str, protocol: str, dataset: str, metric: str) -> Column:
@@ -67,4 +65,5 @@ class Rows:
 
 def metric_name(metric: str, lookup: Lookup) -> str:
     """Such as "AUROC" or "FPR@95"."""
-    return METRIC_NAMES[metric] + (f"@{percent(lookup.tpr)}" if metric in _AT_THRESHOLD else "")
+    formula = FORMULAS[metric]
+    return f"{formula.title}@{percent(lookup.tpr)}" if formula.at_threshold else formula.title

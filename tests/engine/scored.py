@@ -5,7 +5,7 @@ import polars as pl
 
 from oodlake.measuring import measure
 from oodlake.results import GROUP, ScoredSet
-from oodlake.run_info import ModelInfo, RunInfo, SetInfo
+from oodlake.run_info import DetectorInfo, ModelInfo, RunInfo, SetInfo
 
 
 def scored(dataset, groups, scores, *, model="net", classes=None, rows=None, **columns):
@@ -35,7 +35,9 @@ def run_info(sets, *, options=None, tpr=(0.95,), **settings):
         for name, role in roles.items()
     )
     models = tuple(ModelInfo(name) for name in dict.fromkeys(s.model for s in sets))
-    return RunInfo(models, datasets, (), tpr, **settings)
+    pairs = dict.fromkeys((s.model, name) for s in sets for name in s.scores)
+    detectors = tuple(DetectorInfo(model, name, name, {}) for model, name in pairs)
+    return RunInfo(models, datasets, detectors, tpr, **settings)
 
 
 def measured(*sets, **settings):

@@ -5,7 +5,7 @@ from scipy import stats
 
 from oodlake import metrics
 from oodlake.errors import ArrayError
-from oodlake.metrics.formulas import Decision, estimate
+from oodlake.metrics.decisions import Decision
 from oodlake.metrics.resampling import Ranking, Resampled, resample
 from tests.metrics import naive
 
@@ -46,7 +46,7 @@ def test_each_resample_equals_the_metric_of_its_repeated_rows(n, m, decimals):
     for lane in range(11):
         repeated = (np.repeat(scores[side], block[side, lane]) for side in sides)
         for name, expected in naive.every_metric(*repeated, tpr=0.8).items():
-            found = estimate(decision, name, 0.8).value[lane]
+            found = decision.estimate(name, 0.8).value[lane]
             assert found == approx(np.nan if expected is None else expected, nan_ok=True), name
 
 
