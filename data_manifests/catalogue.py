@@ -1,4 +1,4 @@
-"""The known data sets. Each file in `manifests/` is a publication, and each of its `sets` a name."""
+"""The known data sets. A file in `manifests/` is a publication, and each of its `sets` a name."""
 
 from functools import cache
 from pathlib import Path

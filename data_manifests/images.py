@@ -64,7 +64,8 @@ def open_images(dataset: Dataset) -> ImageSet:
         raise DatasetError(f"Data set {dataset.name!r}: {error}") from error
     except UnicodeEncodeError as error:
         raise DatasetError(
-            f"Data set {dataset.name!r}: this locale cannot spell {error.object!a}. Set PYTHONUTF8=1."
+            f"Data set {dataset.name!r}: this locale cannot spell {error.object!a}. "
+            "Set PYTHONUTF8=1."
         ) from error
 
 
@@ -102,7 +103,7 @@ def _open(dataset: Dataset) -> Source:
 
 
 def _find(path: str, dataset: Dataset) -> Location | list[Location]:
-    """A file or folder, or the files of a pattern. Inside an archive, its format goes on looking."""
+    """A file or folder, or the files of a pattern. In an archive, its format goes on looking."""
     given = locate(path)
     if not exists(given):
         return expand(path)

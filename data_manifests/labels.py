@@ -215,7 +215,7 @@ def _read_label_map(dataset: Dataset) -> dict[str, list[Written]]:
                     f"{dataset.label_map}, line {line}: a cell is empty. Give each row a label "
                     "and a class."
                 )
-            mapping[label].append(target)
+            mapping[unicodedata.normalize("NFC", label)].append(target)
         if not mapping:
             raise DatasetError(f"{dataset.label_map} has no rows. Add a `label,class` row.")
         return mapping

@@ -178,5 +178,5 @@ def _numbered_rows(
             line = skipped + reader.line_num + 1
     except csv.Error as error:
         raise DatasetError(
-            f"{path}, line {line}: {error}. A cell that holds {separator!r} goes between two quotes."
+            f"{path}, line {line}: {error}. A cell with {separator!r} goes between two quotes."
         ) from None

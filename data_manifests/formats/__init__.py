@@ -16,7 +16,7 @@ import numpy as np
 import polars as pl
 
 from oodlake.data_manifests.description import Dataset
-from oodlake.data_manifests.locations import Location
+from oodlake.data_manifests.locations import Entry, Location
 from oodlake.errors import DatasetError, OodlakeError, UnreadableImageError, some_of
 
 #: An encoded file, uint8 pixels of shape (H, W, 3) or (H, W), or why there is neither.
@@ -78,11 +78,16 @@ def reading(file: Location, kind: str, *errors: type[Exception]) -> Iterator[Non
         ) from error
 
 
-def stamp_of(file: Location) -> str:
-    """The stamp of a file that holds many images."""
+def entry_of(file: Location) -> Entry:
+    """The size and stamp of a file that must exist."""
     if (entry := file.stat()) is None:
         raise DatasetError(f"the file {file} does not exist. Check the path.")
-    return entry.stamp
+    return entry
+
+
+def stamp_of(file: Location) -> str:
+    """The stamp of a file that holds many images."""
+    return entry_of(file).stamp
 
 
 def numbered(count: int, stamp: str, labels: pl.Series | None = None) -> pl.DataFrame:

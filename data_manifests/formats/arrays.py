@@ -16,6 +16,7 @@ from oodlake.data_manifests.formats import (
     LABEL_LIKE,
     Source,
     as_labels,
+    entry_of,
     numbered,
     reading,
     refuse_unnamed_labels,
@@ -65,8 +66,8 @@ class _Array:
         with reading(self.file, "a NumPy array"), self.open() as stream:
             stream.seek(self.start)
             content = stream.read(math.prod(self.shape) * self.dtype.itemsize)
-            order = "F" if self.is_fortran else "C"
-            return np.ndarray(self.shape, self.dtype, content, order=order)  # type: ignore[call-overload]
+            values = np.frombuffer(content, self.dtype)
+            return values.reshape(self.shape, order="F" if self.is_fortran else "C")
 
     def as_images(self, stamp: str, labels: pl.Series | None) -> Source:
         self.refuse_pickle()
@@ -134,9 +135,7 @@ def open_npz(file: Location, dataset: Dataset) -> Source:
 
 
 def _peek_npy(file: Location) -> _Array:
-    if (entry := file.stat()) is None:
-        raise DatasetError(f"the file {file} does not exist. Check the path.")
-    return _Array.peek(file, file.open, entry.size)
+    return _Array.peek(file, file.open, entry_of(file).size)
 
 
 def _labels_beside(dataset: Dataset) -> pl.Series | None:

@@ -63,7 +63,7 @@ def open_parquet(file: Location, dataset: Dataset) -> Source:
         fields = kind.to_schema() if isinstance(kind, pl.Struct) else {}
         if kind != pl.Binary and "bytes" not in fields:
             raise DatasetError(
-                f"the column {image!r} of {file} holds {kind}. It must hold paths or encoded images."
+                f"the column {image!r} of {file} holds {kind}. Give paths or encoded images."
             )
         column = f"{image}.bytes" if fields else image
         table = numbered(count, f"{stamp}:{image}", labels).with_columns(

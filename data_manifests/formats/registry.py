@@ -86,7 +86,7 @@ def open_by_name(where: Location, dataset: Dataset) -> Source:
 def open_many(files: list[Location], dataset: Dataset) -> Source:
     """Several files as one set. Each key starts with the name of its file."""
     sources = files[0].each(lambda file: open_one(file, dataset), files)
-    shared = commonprefix([file.url for file in files]).rfind("/") + 1
+    shared = commonprefix([file.url for file in files]).rfind("/") + 1  # noqa: RUF071 (URLs too)
     tables = [
         source.table.with_columns(
             key=pl.lit(f"{file.url[shared:]}/") + pl.col("key"), own_key="key", file=pl.lit(number)

@@ -93,7 +93,7 @@ def from_paths(
     refuse_repeats(keys, file)
     roots = [locate(dataset.root)] if dataset.root else [file.parent, *other_roots]
     probes = keys.gather_every(len(keys) // 20 + 1).to_list()
-    root = next((r for r in roots if any(file_at(r, key).stat() for key in probes)), None)
+    root = next((r for r in roots if any(_on_disk(r, key) for key in probes)), None)
     if root is None and probes:
         raise DatasetError(
             f"{file} lists {probes[0]!r}, but that and others are not in {some_of(roots)}. Fetch "
@@ -115,11 +115,15 @@ def from_paths(
     return Source(table, partial(read_files, root), add_stamps)
 
 
+def _on_disk(root: Location, key: str) -> str | None:
+    """The file's own spelling: macOS writes é as two characters, and other systems as one."""
+    spellings = dict.fromkeys([key, *(unicodedata.normalize(form, key) for form in ("NFC", "NFD"))])
+    return next((spelling for spelling in spellings if file_at(root, spelling).stat()), None)
+
+
 def _as_spelled_on_disk(rows: pl.DataFrame, root: Location) -> pl.DataFrame:
-    """macOS writes é as two characters and other systems as one, so a table and a disk may differ."""
     odd = rows.filter(pl.col("size") < 0, pl.col("key").str.contains(r"[^\x00-\x7f]"))["key"]
-    spellings = ((key, unicodedata.normalize(form, key)) for key in odd for form in ("NFC", "NFD"))
-    found = {key: other for key, other in spellings if file_at(root, other).stat()}
+    found = {key: spelling for key in odd if (spelling := _on_disk(root, key))}
     if not found:
         return rows
     rows = rows.with_columns(pl.col("key").replace(found))

@@ -91,7 +91,7 @@ def test_pickles_are_refused_and_never_run(tmp_path):
         "test_batch": pickle.dumps(trap[0], protocol=2),
     }
     for name in files:
-        with pytest.raises(DatasetError, match=r"pickle.*never loaded"):
+        with pytest.raises(DatasetError, match=r"never (loaded|run)"):
             opened(write_tree(tmp_path, files) / name)
     assert not (tmp_path / "sprung").exists()
 
@@ -113,6 +113,20 @@ def test_cifar100_takes_the_fine_label_and_its_name(tmp_path):
     assert labels_of(opened(file)) == [2, 1]
     write_tree(tmp_path, {"fine_label_names.txt": "apple\naquarium_fish\nbaby\n\n"})
     assert labels_of(opened(file)) == ["baby", "aquarium_fish"]
+
+
+def test_cifars_python_2_pickles_are_read(tmp_path):
+    stack = pixels(2, 32, 32, 3)
+    as_published = (
+        b"\x80\x02}(U\x04datacnumpy.core.multiarray\n_reconstruct\ncnumpy\nndarray\nK\x00\x85U\x01b"
+        b"\x87R(K\x01K\x02M\x00\x0c\x86cnumpy\ndtype\nU\x02u1K\x00K\x01\x87R(K\x03U\x01|NNN"
+        b"J\xff\xff\xff\xffJ\xff\xff\xff\xffK\x00tb\x89T\x00\x18\x00\x00"
+        + stack.transpose(0, 3, 1, 2).tobytes()
+        + b"tbU\x06labels](K\x03K\x08eu."
+    )
+    file = write_tree(tmp_path, {"test_batch": as_published}) / "test_batch"
+    assert np.array_equal(read_all(opened(file)), stack)
+    assert labels_of(opened(file)) == [3, 8]
 
 
 @pytest.mark.parametrize("name", ["uniform-noise", "smooth-noise"])

@@ -113,7 +113,7 @@ def test_a_damaged_file_of_any_format_gives_our_error_and_no_other(tmp_path, kin
     for content in [b"", b"<html>Not found</html>" * 50, pixels(5000).tobytes(), *cut]:
         file.unlink()
         file.write_bytes(content)
-        with pytest.raises(DatasetError, match="Data set 'set'|cannot be read"):
+        with pytest.raises(DatasetError, match=r"Data set 'set'|cannot be read"):
             read_all(opened(path))
 
 

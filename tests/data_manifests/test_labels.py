@@ -96,6 +96,8 @@ def test_label_maps_and_class_lists_in_files(tmp_path):
     assert resolve_classes(describe(**keys), ABCD, 4).tolist() == [2, 3]
     assert resolve_classes(describe(), ABCD, 4) is None
     assert first(["y", "x"], **keys) == [3, 2]  # of x's classes, the one within the subset
+    write_tree(tmp_path, {"m.csv": "label,class\n\u00e9,a\ne\u0301,c\n"})  # one label, to the eye
+    assert first(["\u00e9"], **keys) == [2]
     write_tree(tmp_path, {"m.csv": "label,class\nx,a\ny,\n"})
     with pytest.raises(DatasetError, match="line 3: a cell is empty"):
         first(["x"], **keys)

@@ -46,6 +46,18 @@ CIFAR10 = {
     "cifar-10-batches-bin/batches.meta.txt": b"airplane\nautomobile\nbird\ncat\ndeer\ndog\n\n",
     "cifar-10-batches-bin/readme.html": b"<html>",
 }
+ROWS = TINY.transpose(0, 3, 1, 2).reshape(-1, 3072)
+CIFAR10_PYTHON = {
+    f"cifar-10-batches-py/{name}": pickle.dumps(content, 2)
+    for name, content in {
+        **{f"data_batch_{n}": {b"data": ROWS[:1], b"labels": [n % 2]} for n in range(1, 6)},
+        "batches.meta": {b"label_names": [b"airplane", b"automobile"]},
+    }.items()
+}
+CIFAR100_PYTHON = {
+    "cifar-100-python/test": pickle.dumps({"data": ROWS, "fine_labels": [1, 0]}, 4),
+    "cifar-100-python/meta": pickle.dumps({"fine_label_names": ["apple", "aquarium_fish"]}, 4),
+}
 CIFAR100 = {
     "cifar-100-binary/train.bin": cifar_bytes(TINY[:1], [0], [2]),
     "cifar-100-binary/test.bin": cifar_bytes(TINY, [0, 0], [1, 0]),
@@ -133,6 +145,13 @@ MINIATURES = [
         ["automobile", "bird", "cat", "deer", "dog"],
     ),
     ("cifar10-test", CIFAR10, "cifar-10-batches-bin", ["cat", "airplane"]),
+    (
+        "cifar10-train",
+        CIFAR10_PYTHON,
+        "cifar-10-batches-py",
+        ["automobile", "airplane"] * 2 + ["automobile"],
+    ),
+    ("cifar100-test", CIFAR100_PYTHON, "cifar-100-python", ["aquarium_fish", "apple"]),
     ("cifar100-train", CIFAR100, "cifar-100-binary", ["baby"]),
     ("cifar100-test", CIFAR100, "cifar-100-binary", ["aquarium_fish", "apple"]),
     ("lsun-crop", pictures("LSUN/test/0.png"), "LSUN", [None]),
@@ -228,8 +247,7 @@ HALF_LIST = {"benchmark_imglist/cifar10/test_tin.txt": "a.png -1\nb.png -1\n"}
         ("celeba-test", CELEBA, "list_eval_partition.txt"),
         ("svhn-test", {"train_32x32.mat": SVHN}, "test_32x32.mat"),
         ("lsun-classroom", {"README": "x"}, "classroom_val_lmdb/data.mdb"),
-        ("cifar10-test", {"cifar-10-batches-py/test_batch": pickle.dumps({})}, "binary version"),
-        ("cifar100-train", {"cifar-100-python/train": pickle.dumps({})}, "binary version"),
+        ("cifar10-test", {"cifar-10-batches-py/test_batch": pickle.dumps({})}, "batch of CIFAR"),
         ("cifar10-train", dict(list(CIFAR10.items())[1:]), r"data_batch_1\.bin.*missing"),
         ("openood-cifar10-tin", HALF_LIST | pictures("images_classic/a.png"), "lacks 1 .*'b.png'"),
     ],

@@ -134,7 +134,7 @@ def test_a_parquet_table_of_paths(listed, tmp_path, labels, expected):
     ("columns", "keys", "message"),
     [
         ({"file": ["x"]}, {}, "Set `image_column` to one of: file"),
-        ({"image": [1]}, {}, "must hold paths or encoded images"),
+        ({"image": [1]}, {}, "Give paths or encoded images"),
         ({"image": [b"x"], "label": [0.5]}, {}, "not whole numbers"),
         ({"image": [b"x"], "label": [[0, 1]]}, {}, "one name or index each"),
         ({"image": [b"x"], "target": [1]}, {}, "`label_column`"),
