@@ -6,6 +6,7 @@ To measure those shifts for a real model and real images, on any device:
 """
 
 import argparse
+import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -94,6 +95,8 @@ def measure(device: str, count: int) -> Iterator[Line]:
 def lines() -> Iterator[Line]:
     if torch.cuda.is_available():
         yield from measure("cuda", 20_000)
+    else:
+        print("There is no CUDA device, so nothing was measured.", file=sys.stderr)
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt, StringConstraints
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, StringConstraints
 
 from oodlake.data_manifests.description import Geometry
 from oodlake.data_manifests.schema import Description, PathOrUrl
@@ -46,7 +46,9 @@ class Model(Description):
     args: dict[str, Any] = {}  # noqa: RUF012 (pydantic copies defaults)
     head: HeadKind | None = None
     preprocess: Preprocess | Annotated[str, StringConstraints(pattern="^python:")] | None = None
-    class_names: PathOrUrl | tuple[str, ...] | None = None
+    class_names: (
+        PathOrUrl | tuple[Annotated[str, Field(coerce_numbers_to_str=True)], ...] | None
+    ) = None
     templates: PathOrUrl | tuple[str, ...] | None = None
     precision: Literal["float32", "tf32", "float16", "bfloat16"] = "float32"
     decode: Literal["cpu", "gpu"] = "cpu"

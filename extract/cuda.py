@@ -11,7 +11,7 @@ from torch import Tensor
 from oodlake.errors import ModelError
 from oodlake.extract.program import Arrays, Program, Replica
 from oodlake.extract.runners import Runner
-from oodlake.extract.tf32 import TF32
+from oodlake.extract.tapping import move
 
 # While one lane's batch runs, the next is being copied in and the last is being handed over.
 _LANES_PER_GPU = 3
@@ -48,7 +48,7 @@ class Tenant:
 
     def evict(self, program: Program) -> None:
         if program.is_original(replica := self.replicas.pop(program)):
-            replica.fast.to(program.home)
+            move(replica.fast, program.home)
 
     def _run_in_parts(self, program: Program, inputs: Tensor, rows: int) -> Arrays:
         if program not in self.replicas:
@@ -73,8 +73,7 @@ class _Gpu:
         copying, computing = torch.cuda.current_stream(), torch.cuda.default_stream()
         inputs = inputs.to(self.device, non_blocking=True)
         inputs.record_stream(computing)
-        tf32 = TF32.on(self.device, program.model.precision)
-        with self.launching, tf32, torch.cuda.stream(computing):
+        with self.launching, torch.cuda.stream(computing):
             computing.wait_stream(copying)
             arrays = self.tenant.run(program, inputs)
             # A non-blocking copy to the host lands in pinned memory.

@@ -163,9 +163,12 @@ def _trace(module: nn.Module) -> fx.Graph | None:
         return None
     try:
         with _TRACING:
-            return _Tracer().trace(module)
+            graph = _Tracer().trace(module)
     except Exception:  # its control flow depends on its input
         return None
+    # A device that was read off a weight is a constant now, and would be wrong once it moves.
+    operands = (value for node in graph.nodes for value in (*node.args, *node.kwargs.values()))
+    return None if any(isinstance(value, torch.device) for value in operands) else graph
 
 
 def _fuse_at(node: fx.Node, root: nn.Module, graph: fx.Graph, onednn: bool) -> None:

@@ -18,11 +18,11 @@ from oodlake.errors import ArrayError, ModelError, UnreadableImageError
 from oodlake.extract.digests import weights_digest
 from oodlake.extract.live import as_inputs, evaluating, probe_from, runnable
 from oodlake.extract.network import Network, adopt, blaming, load_network
-from oodlake.extract.program import Program, Replica, device_of
+from oodlake.extract.program import Program, Replica
 from oodlake.extract.readout import agree
 from oodlake.extract.sources import harmless_args, runs_no_foreign_code
 from oodlake.extract.sources.base import Defaults
-from oodlake.extract.tf32 import TF32
+from oodlake.extract.tapping import device_of
 from oodlake.guard import Guard, Verdicts, load_guard
 from oodlake.models import Model, Preprocess
 
@@ -39,6 +39,7 @@ class GuardedModel:
     on `device`, by default where it is. Wrap it again after changing its weights.
     """
 
+    @torch.inference_mode(False)
     def __init__(
         self,
         model: nn.Module | Network,
@@ -89,7 +90,9 @@ class GuardedModel:
         """The settings under which the guard's scores were made."""
         widths, identity = self.guard.record["widths"], self.guard.identity or {}
         layers = [name.removeprefix("layer.") for name in widths if name.startswith("layer.")]
-        kept = {key: identity[key] for key in ("precision", "odin") if key in identity}
+        kept: dict[str, Any] = {
+            key: identity[key] for key in ("precision", "odin") if key in identity
+        }
         return Model.parse({"name": self.guard.record["name"], "layers": layers, **kept}, "Guard")
 
     def _adopt_recorded_preprocessing(self) -> None:
@@ -134,10 +137,7 @@ class GuardedModel:
             if is_preprocessed and program.takes_pixels and not inputs.is_floating_point():
                 raise ArrayError("A tensor must be preprocessed. Pass raw pixels as NumPy arrays.")
             self._replica = self._replica or program.replica(self._device)
-            with (
-                TF32.on(self._device, program.model.precision),
-                evaluating(self._module) if program.is_original(self._replica) else nullcontext(),
-            ):
+            with evaluating(self._module) if program.is_original(self._replica) else nullcontext():
                 arrays = program.run(self._replica, inputs.to(self._device))
         return {name: array.cpu().numpy() for name, array in arrays.items()}
 

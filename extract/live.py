@@ -16,9 +16,9 @@ from oodlake.errors import DatasetError, StoreError, some_of
 from oodlake.extract.digests import unwrapped, weights_digest
 from oodlake.extract.network import blaming
 from oodlake.extract.pipeline import overlapped
-from oodlake.extract.program import Program, device_of
+from oodlake.extract.program import Program
 from oodlake.extract.runners import open_runner
-from oodlake.extract.tapping import replicate
+from oodlake.extract.tapping import device_of, replicate
 from oodlake.models import HeadKind, Model
 from oodlake.store import Store
 

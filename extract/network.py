@@ -58,6 +58,7 @@ class Network:
         return reader
 
 
+@torch.inference_mode(False)  # weights that are made in that mode give ODIN no gradients
 def load_network(model: Model, base: Path) -> Network:
     """Builds a model on the CPU and checks it on a probe. `base` is the study's folder."""
     with blaming(model.name):

@@ -4,7 +4,6 @@ import threading
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from functools import cached_property
-from itertools import chain
 from types import FunctionType
 from typing import Any, NamedTuple
 
@@ -15,7 +14,7 @@ from torch import Tensor, nn
 from oodlake.errors import ModelError
 from oodlake.extract.fusing import OneDnnLinear, fuse
 from oodlake.extract.readout import agree, find_readout
-from oodlake.extract.tapping import HALF_TYPES, Tapped, replicate
+from oodlake.extract.tapping import HALF_TYPES, Tapped, device_of, move, replicate
 from oodlake.extract.tf32 import TF32
 from oodlake.models import HeadKind, Model, Preprocess
 
@@ -133,10 +132,14 @@ class Program:
             fast = replicate(template.fast)
             plain = replicate(self.tapped) if self.model.odin else fast
         on_device = self._mean.to(device), self._std.to(device)
-        return Replica(fast.to(device), plain.to(device), template.tuning, *on_device)
+        return Replica(move(fast, device), move(plain, device), template.tuning, *on_device)
 
     def run(self, replica: Replica, inputs: Tensor) -> Arrays:
         """Every array, as float32 on the inputs' device."""
+        with TF32.on(inputs.device, self.model.precision):
+            return self._run(replica, inputs)
+
+    def _run(self, replica: Replica, inputs: Tensor) -> Arrays:
         precision, odin = self.model.precision, self.model.odin
         call = self._compiled if self.model.compile else _call
         x = self._normalised(inputs, replica.mean, replica.std, replica.tuning.channels_last)
@@ -199,10 +202,6 @@ class Program:
             if all(agree(found[name], array) for name, array in self._expected.items()):
                 return Replica(tapped, None, tuning, self._mean, self._std)
         return None
-
-
-def device_of(module: nn.Module) -> torch.device:
-    return next(chain(module.parameters(), module.buffers()), torch.empty(0)).device
 
 
 def _call(tapped: Tapped, x: Tensor, precision: str) -> Arrays:

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
+from itertools import chain
 from typing import Any, TypeVar
 
 import torch
@@ -81,6 +82,20 @@ def replicate(module: M) -> M:
     for parameter in module.parameters():
         memo[id(parameter)] = nn.Parameter(parameter.detach(), requires_grad=False)
     return copy.deepcopy(module, memo)
+
+
+def device_of(module: nn.Module) -> torch.device:
+    return next(chain(module.parameters(), module.buffers()), torch.empty(0)).device
+
+
+def move(module: M, device: torch.device) -> M:
+    """`module.to(device)`, with the tensors that are plain attributes, such as traced constants."""
+    home = device_of(module)
+    for part in module.modules():
+        for name, value in list(vars(part).items()):
+            if isinstance(value, Tensor) and value.device == home:
+                setattr(part, name, value.to(device))
+    return module.to(device)
 
 
 def _autocast(device: torch.device, precision: str) -> AbstractContextManager[Any]:

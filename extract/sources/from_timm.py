@@ -21,14 +21,18 @@ def build(request: Request) -> tuple[nn.Module, Defaults]:
         name = f"local-dir:{files[0].parent}"
     pretrained = checkpoint is None and request.args.get("pretrained", True)
     args = request.args if pretrained else request.sized_args("num_classes")
-    module = timm.create_model(name, **args | {"pretrained": pretrained})
+    args = args | {"pretrained": pretrained}
+    module = timm.create_model(name, **args)
     preprocess = _preprocess(module, args)
     if checkpoint:
         load_weights(module, checkpoint)
         return module, Defaults(hint=preprocess, files=files)
     config: Any = module.pretrained_cfg
     if not module.num_classes:
-        raise ModelError(f"{name} has no classifier. Choose weights that were trained with one.")
+        raise ModelError(
+            f"{name} has no classifier. Choose weights that were trained with one or, to train "
+            "one, give `args` a `num_classes`."
+        )
     same_head = module.num_classes == config.get("num_classes", 0) - config.get("label_offset", 0)
     same_head |= module.num_classes == config.get("num_classes")
     return module, Defaults(
@@ -54,7 +58,9 @@ def _check_name(name: str) -> None:
 
 def _preprocess(module: nn.Module, args: dict[str, Any]) -> Preprocess:
     """What `timm.data.create_transform` does for evaluation, at the size of training."""
-    config = resolve_model_data_config(module)
+    # torchvision trained its V2 weights at 176 pixels in order to use them at 224.
+    tag = getattr(module, "pretrained_cfg", {}).get("tag")
+    config = resolve_model_data_config(module, use_test_size=tag == "tv2_in1k")
     size = args.get("img_size") or config["input_size"][1:]
     crop = (size, size) if isinstance(size, int) else tuple(size)
     height, width = (math.floor(side / config["crop_pct"]) for side in crop)

@@ -7,12 +7,15 @@ import pytest
 import torch
 from torch import nn
 
+import oodlake
 from oodlake.errors import ModelError
-from oodlake.extract import Item, architectures, forward
+from oodlake.extract import Item, add_module, architectures, forward
 from oodlake.extract.cuda import Tenant
+from oodlake.extract.program import Tuning
 from oodlake.extract.tf32 import TF32
 from tests.extract.helpers import (
     assert_close,
+    by_torchvision,
     encoded,
     gathered,
     network_of,
@@ -70,6 +73,34 @@ def test_weights_never_take_more_than_half_of_a_device():
         assert len(tenant.replicas) <= 2
 
 
+class Scaling(nn.Module):
+    def __init__(self, scale):
+        super().__init__()
+        self.register_buffer("kept", torch.full((3,), 2.0))
+        self.loose, self.scale, self.net = torch.full((3, 1, 1), 2.0), scale, small_net()
+
+    def forward(self, x):
+        return self.net(self.scale(self, x))
+
+
+@pytest.mark.parametrize(
+    "scale",
+    [
+        lambda net, x: x * net.kept.view(3, 1, 1),
+        lambda net, x: x * net.loose,
+        lambda net, x: x.to(net.kept.device),
+    ],
+)
+def test_a_replica_leaves_nothing_on_the_cpu(scale, monkeypatch):
+    """The meta device refuses CPU tensors, as a GPU does."""
+    meta, program = torch.device("meta"), network_of(Scaling(scale)).program
+    monkeypatch.setattr(program, "_tunings", lambda _: [Tuning(fused=True)])
+    replica = program.replica(meta)
+    assert replica.tuning.fused
+    assert program.run(replica, PIXELS.to(meta))["logits"].device == meta
+    assert program.tapped.module.loose.device == CPU
+
+
 def tf32_settings():
     backends = torch.backends
     if not hasattr(backends.cudnn, "conv"):
@@ -99,6 +130,16 @@ def test_tf32_is_as_asked_for_each_thread_and_is_put_back():
 def test_tf32_is_off_even_if_the_user_turned_it_on_everywhere():
     with torch.backends.flags(fp32_precision="tf32"), TF32.set_to(False):
         assert tf32_settings() == (False, False)
+
+
+def test_a_program_runs_at_its_precision_and_is_tuned_outside_of_it(monkeypatch):
+    """Tuning a module that lives on a GPU needs true float32, and would wait for itself."""
+    monkeypatch.setattr(TF32, "on", lambda _, precision: TF32.set_to(precision == "tf32"))
+    net, seen = small_net(), []
+    net.register_forward_hook(lambda *_: seen.append(tf32_settings()))
+    Tenant(CPU, 1 << 30).run(network_of(net, precision="tf32").program, PIXELS)
+    assert set(seen[:-1]) == {(False, False)}
+    assert seen[-1] == (True, True)
 
 
 def wide_network(**keys):
@@ -138,6 +179,14 @@ class TestOnGpu:
         networks = [wide_network(batch_size=64), wide_network(batch_size=64, precision="tf32")]
         items = [Item(row, file, (0, 1)) for row, file in enumerate(files)]
         assert_close(gathered(list(forward(networks, items)))["logits"], expected["logits"], 2e-5)
+
+    @pytest.mark.parametrize("precision", ["float32", "tf32"])
+    def test_a_live_module_runs_where_it_is(self, store, precision):
+        x, net = by_torchvision(pictures(50)), small_net().eval()
+        expected = net(x).amax(1)
+        add_module(store, "net", net.cuda(), {"val": x}, precision=precision)
+        scores = oodlake.evaluate(store, id="val", detectors=["max_logit"]).scores
+        assert_close(scores.sort("row").collect()["score"], expected, 1e-2)
 
     def test_a_real_lack_of_memory_halves_the_batch(self):
         class Greedy(nn.Module):

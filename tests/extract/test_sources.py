@@ -113,6 +113,7 @@ def test_a_bad_description_is_refused(study, keys, message):
     ("name", "resize", "crop", "interpolation", "red"),
     [
         ("resnet18.tv_in1k", 256, 224, "bilinear", 0.485),
+        ("resnet50.tv2_in1k", 232, 224, "bilinear", 0.485),
         ("vit_tiny_patch16_384.augreg_in21k_ft_in1k", 384, 384, "bicubic", 0.5),
     ],
 )
@@ -123,6 +124,10 @@ def test_n1_preprocessing_comes_from_the_weights(name, resize, crop, interpolati
     assert table.mean[0] == red
     assert (defaults.class_names[0], defaults.class_names[999]) == ("n01440764", "n15075141")
     assert "random" in defaults.notes[0]
+
+
+def test_class_names_may_be_written_as_numbers():
+    assert Model.parse({"class_names": [3, 7]}, "test").class_names == ("3", "7")
 
 
 def test_a_study_may_change_the_geometry_alone():
