@@ -178,13 +178,26 @@ def _replace_head(layer: Any, columns: int, kept: dict[int, int]) -> None:
 
 
 def _check_reloads(start: Start, base: Path, need: str) -> None:
-    """Finds out now, and not after days of training, whether a study can load the result."""
+    """Finds out now, and not after days of training, whether a study gets this network back."""
     with tempfile.TemporaryDirectory() as folder:
         start.save(locate(file := f"{folder}/start.safetensors"))
         try:
-            build_module(Model(source=start.source, checkpoint=file, args=start.args), base)
+            reloaded, _ = build_module(
+                Model(source=start.source, checkpoint=file, args=start.args), base
+            )
         except ModelError as error:
             raise ModelError(
                 f"{need}, which its source does not build. A factory must take that number as "
                 "its argument `num_classes`."
             ) from error
+    probe = torch.rand(2, *start.shape).permute(0, 3, 1, 2).contiguous()
+
+    def logits(module: nn.Module) -> Tensor:
+        with torch.random.fork_rng([]), torch.no_grad():  # some keep dropout on, by design
+            return start.logits(module.float().eval()(probe.clone()), len(probe))
+
+    if not torch.allclose(logits(start.module), logits(reloaded), 1e-3, 1e-4, equal_nan=True):
+        raise ModelError(
+            "rebuilt from its checkpoint, it gives other logits. Keep its tensors in parameters or "
+            "persistent buffers, and put any setting that came with its weights in `args`."
+        )

@@ -50,9 +50,9 @@ def test_s1_is_unbeaten_on_the_training_outliers(results):
 
 
 def test_s2_and_s3_can_win_on_other_outliers(results):
-    table = regret(results).filter(dataset="unseen", model="bayes")
+    table = regret(results).filter(dataset="unseen", model="bayes", metric="auroc")
     for score in ("s2", "s3"):
-        assert (regrets(table, detector=score) < -0.1).all()
+        assert regrets(table, detector=score).item() < -0.5
     # An oracle that knows those outliers is the true bound.
     assert regrets(regret(results, "told"), dataset="unseen").min() > -1e-6
 

@@ -9,7 +9,8 @@ from scipy.special import expit, softmax
 from scipy.stats import spearmanr
 from torch import nn
 
-from oodlake.metrics.bayes import BayesOracle, GaussianMixture
+import oodlake
+from oodlake.metrics.bayes import HEADS, BayesOracle, GaussianMixture
 from tests.train.test_losses import LOSSES, averaged_over_the_joint_batch, reversed_divergence
 
 INLIERS = GaussianMixture([[-1.2, 0], [1.2, 0], [0, 1.8]], 0.6, weights=[2, 2, 1])
@@ -22,8 +23,8 @@ TOLERANCE = 0.015
 
 
 @cache
-def trained_s3(objective, loss=None):
-    """A network's estimate of s3 on POINTS, after training on fresh samples at each step."""
+def trained_logits(objective, loss):
+    """A network's logits on POINTS, after training on fresh samples at each step."""
     columns, right_loss = LOSSES[objective]
     torch.manual_seed(columns + len(objective))
     network = nn.Sequential(
@@ -39,8 +40,11 @@ def trained_s3(objective, loss=None):
         (loss or right_loss)(z[:192], torch.from_numpy(labels), z[192:], 1.0).backward()
         optimizer.step()
         schedule.step()
+    return network(torch.from_numpy(POINTS)).detach().numpy()
 
-    z = network(torch.from_numpy(POINTS)).detach().numpy()
+
+def trained_s3(objective, loss=None):
+    z = trained_logits(objective, loss)
     top = softmax(z[:, :3], axis=1).max(1)
     if objective == "oe":
         return top
@@ -60,6 +64,27 @@ def test_the_msp_of_outlier_exposure_ranks_like_s3(other):
     assert agreement > 0.99
     # The bar means something: the exact s1, another good score, falls well short of it.
     assert spearmanr(trained_s3("oe"), ORACLE.s1(POINTS)).statistic < 0.95
+
+
+def test_trained_models_have_little_regret_against_the_oracle_in_their_store(store):
+    oodlake.add_oracle(store, ORACLE, {"test": POINTS[:1000], "seen": POINTS[1000:]})
+    for objective in ("oe", "background", "shared"):
+        store.add_model(objective, head=HEADS[objective])
+        for name, z in zip(
+            ("test", "seen"), np.split(trained_logits(objective, None), 2), strict=True
+        ):
+            store.add_outputs(objective, name, logits=z)
+    results = oodlake.evaluate(store, id="test", semantic=["seen"], detectors=["msp", "s1", "s3"])
+
+    def regret(model, detector, against):
+        table = oodlake.regret(results, detector=against)
+        return table.filter(model=model, detector=detector, dataset="seen", metric="auroc")[
+            "regret"
+        ].item()
+
+    assert abs(regret("background", "s1", "s1")) < 0.01 and abs(regret("shared", "s1", "s1")) < 0.01
+    assert abs(regret("oe", "msp", "s3")) < 0.01
+    assert regret("shared", "msp", "s1") > 0.1
 
 
 @pytest.mark.parametrize(

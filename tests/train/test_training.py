@@ -68,6 +68,16 @@ def test_every_objective_learns_classes_and_outliers(tmp_path, objective):
     assert not Path(f"{recipe['output']}.resume").exists()
 
 
+@pytest.mark.gpu
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
+@pytest.mark.parametrize("precision", ["auto", "float16"])
+def test_mixed_precision_learns_on_a_gpu(tmp_path, precision):
+    recipe = tiny_recipe(tmp_path, objective="atom", epochs=10, precision=precision)
+    checkpoint = train(recipe, device="cuda", workers=2)
+    _, z = logits_in_a_study(checkpoint, coloured([0, 1, 2]), recipe["model"]["source"])
+    assert z.argmax(1).tolist() == [0, 1, 2]
+
+
 @pytest.mark.parametrize(("objective", "weight"), [("oe", 0.5), ("background", 2), ("shared", 4)])
 def test_the_whole_loop_reaches_the_bayes_optimum(tmp_path, objective, weight):
     """Each point of a finite table is an image with one lit pixel, and the model is linear."""
@@ -202,6 +212,7 @@ def model_with(**keys):
         (model_with(args={"depth": 10, "num_classes": 5}), "needs 3 outputs"),
         (model_with(source="python:fixed:net", args={}), "`num_classes`"),
         (model_with(source="python:fixed:squashed", args={}), "raw logits"),
+        (model_with(source="python:fixed:Forgetful", args={}), "gives other logits"),
         (model_with(head="shared"), "Remove the key `head`"),
         (model_with(batch_size=4), "only a study reads"),
         (model_with(preprocess=None), "`preprocess` must give"),
@@ -212,7 +223,13 @@ def model_with(**keys):
 )
 def test_bad_recipes_get_one_message(tmp_path, cli, changes, cause):
     (tmp_path / "fixed.py").write_text(
-        "from torch import nn\n"
+        "from torch import nn, rand\n"
+        "class Forgetful(nn.Sequential):\n"
+        "    def __init__(self):\n"
+        "        super().__init__(nn.Flatten(), nn.Linear(192, 3))\n"
+        "        self.register_buffer('shift', rand(8, 8), persistent=False)\n"
+        "    def forward(self, x):\n"
+        "        return super().forward(x + self.shift)\n"
         "net = lambda: nn.Sequential(nn.Flatten(), nn.Linear(192, 5))\n"
         "squashed = lambda: nn.Sequential(nn.Flatten(), nn.Linear(192, 3), nn.LogSoftmax(1))\n"
     )
