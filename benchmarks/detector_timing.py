@@ -64,8 +64,8 @@ class Shape:
         }
 
     def fitted(self, name: str) -> Any:
-        outliers = self.fit["features"][:100, ::-1]
-        return oodlake.create_detector(name).fit(**self.fit, **self.head, outliers=outliers)
+        tune = {"semantic": {"features": self.fit["features"][:100, ::-1]}}
+        return oodlake.create_detector(name).fit(**self.fit, **self.head, tune=tune)
 
 
 def settled_time(work: Callable[[], object]) -> tuple[float, Any]:

@@ -17,6 +17,19 @@ _SETS = {
 }
 
 
+def made_up_rows(role: str, right: np.ndarray) -> pl.DataFrame:
+    """The rows of a `ScoredSet` whose predictions are `right` or not."""
+    names = [role] * 2 if role == "semantic" else [f"{role}-", f"{role}+"]
+    return pl.select(row=pl.int_range(right.size)).with_columns(
+        key=pl.format("{}.jpg", "row"),
+        label=pl.lit(None, pl.Int64),
+        prediction=pl.lit(0, pl.Int64),
+        group=pl.Series(names, dtype=GROUP).gather(right.view(np.uint8)),
+        category=pl.lit(None, pl.String),
+        digest=pl.lit(None, pl.Binary),
+    )
+
+
 def synthetic_results(
     models: int, detectors: int, images: int, *, bootstrap: int = 0, decimals: int = 12
 ) -> Results:
@@ -31,15 +44,7 @@ def synthetic_results(
         ease = random.normal(-0.8 * (role == "covariate"), size=n)
         for strength, model in zip(np.linspace(0.5, 1, models), model_names, strict=True):
             right = (ease + random.normal(strength, 0.5, n) > 0) & (role != "semantic")
-            groups = pl.Series(np.where(right, f"{role}+", f"{role}-"))
-            rows = pl.select(row=pl.int_range(n)).with_columns(
-                key=pl.format("{}.jpg", "row"),
-                label=pl.lit(None, pl.Int64),
-                prediction=pl.lit(0, pl.Int64),
-                group=(pl.lit(role) if role == "semantic" else groups).cast(GROUP),
-                category=pl.lit(None, pl.String),
-                digest=pl.lit(None, pl.Binary),
-            )
+            rows = made_up_rows(role, right)
             noise = random.normal(size=(detectors, n)) * np.linspace(0.6, 1, detectors)[:, None]
             scores = (ease / 2 + 2 * strength * right - skill[:, None] * ~right / 2 + noise).round(
                 decimals

@@ -25,7 +25,10 @@ class Cluster:
         """The results in order. A task that fails, or whose worker dies, runs again."""
         from distributed import KilledWorker
 
-        futures = [self._client.submit(function, i, pure=False, retries=RETRIES) for i in items]
+        futures = [
+            self._client.submit(function, item, key=f"oodlake-{uuid.uuid4()}", retries=RETRIES)
+            for item in items
+        ]
         futures.reverse()
         try:
             while futures:

@@ -82,9 +82,9 @@ class Guard:
             for name, given in (arrays.pop("others", None) or {}).items()
             if name in self.record["companions"]
         }
-        if self.record["name"] in self.record["companions"]:  # an ensemble names its own model too
-            others[self.record["name"]] = {"head": self.head, "logits": arrays.get("logits")}
-        score = self.detector.score(**arrays, others=others, head=self.head)
+        score = self.detector.score(
+            **arrays, others=others, head=self.head, model=self.record["name"]
+        )
         prediction = None
         if (logits := arrays.get("logits")) is not None and self.head.kind != "discriminator":
             if len(logits) != len(score) or first_non_finite_row(logits) is not None:

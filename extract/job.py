@@ -75,7 +75,7 @@ def run_work(
     hardware: Hardware,
     advance: Callable[[int], object] = int,
 ) -> Failures:
-    """Decodes, runs and commits some images, and returns the keys and reasons of unreadable ones."""
+    """Decodes, runs and commits some images. Returns the keys and reasons of unreadable ones."""
     from oodlake.extract import Batch, forward
 
     dataset, unreadable = work.dataset, dict[int, str]()

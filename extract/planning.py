@@ -107,7 +107,7 @@ def plan(study: Study, share: tuple[int, int] = (0, 1)) -> Plan:
 
 def _head(study: Study, network: "Network") -> Head:
     odin = study.models[network.name].odin
-    return Head(network.head, network.weight, network.bias, odin and odin.temperature)
+    return Head(network.head, network.weight, network.bias, odin.temperature if odin else None)
 
 
 def _record(layout: Layout, study: Study, network: "Network", head: Head) -> ModelRecord:
@@ -149,6 +149,6 @@ def _missing(
             columns.append(~found & ~digests.is_in(before.implode()).to_numpy())
             planned[url] = pl.concat([before, digests.filter(columns[-1])])
         wanted = np.column_stack(columns)
-        if (needed := wanted.any(axis=1)).any():
+        if (needed := np.logical_or.reduce(columns)).any():
             work.append(Work(study.datasets[name], rows.filter(needed), wanted[needed], pools))
     return work

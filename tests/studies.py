@@ -14,7 +14,8 @@ from torch import nn
 
 def make():
     torch.manual_seed(0)
-    net = nn.Sequential(nn.AvgPool2d(4), nn.Flatten(), nn.Linear(48, 16), nn.Tanh(), nn.Linear(16, 3))
+    layers = nn.AvgPool2d(4), nn.Flatten(), nn.Linear(48, 16), nn.Tanh(), nn.Linear(16, 3)
+    net = nn.Sequential(*layers)
     with torch.no_grad():  # the class is the strongest colour
         net[2].weight[:3] = torch.eye(3).repeat_interleave(16, dim=1) / 8
         net[4].weight[:, :3] += 4 * torch.eye(3)

@@ -1,7 +1,7 @@
 """Runs the examples of the README and of each page of the docs, and follows their links.
 
 A page's blocks run in order in one folder, which starts with the tiny study already run. A block
-whose first line is `# NAME.ext` is written to that file. `<!-- not run -->` before a block skips it.
+whose first line is `# NAME.ext` is written to that file. One after `<!-- not run -->` is skipped.
 """
 
 import os

@@ -34,12 +34,11 @@ class Column:
 
 
 def open_column(reference: str, default: str) -> Column:
-    """The array `FILE:NAME`. With no NAME, it is the file's only array, or the one named `default`."""
+    """The array `FILE:NAME`. With no NAME, it is the file's only array, or else `default`."""
     file, _, name = (reference, "", "") if Path(reference).exists() else reference.rpartition(":")
     columns = open_columns(Path(file or reference))
-    if not name and len(columns) == 1:
-        name = next(iter(columns))
-    if (name := name or default) not in columns:
+    name = name or (next(iter(columns)) if len(columns) == 1 else default)
+    if name not in columns:
         raise ArrayError(f"{file} has no array {name!r}. Write FILE:NAME. {suggest(name, columns)}")
     with _readable(Path(file)):
         column = columns[name]()

@@ -80,11 +80,8 @@ class FitTask:
         states = fit_all([detectors[index] for index in missing], self._fit_set())
         written: dict[int, str] = {}
         for index, state in zip(missing, states, strict=True):
-            candidate, key, entry = (
-                self.candidates[index],
-                keys[index],
-                f"{self.home}/{keys[index]}",
-            )
+            candidate, key = self.candidates[index], keys[index]
+            entry = f"{self.home}/{key}"
             if isinstance(state, DetectorError):
                 fits[index] = state
             elif self.cache.keep_state(entry, state, written):

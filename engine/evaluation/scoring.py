@@ -99,14 +99,12 @@ def score(
             )
             targets.append((request, rows))
 
-    heads = {m.name: m.head for r in requests for m, _ in r.others.values()} | {
-        model.name: model.head
-    }
+    models = [*(other for r in requests for other, _ in r.others.values()), model]
+    heads = {each.name: each.head for each in models}
     scorer = _Scorer(cache, model.name, heads, fits)
-    for piece, (request, rows), scores in zip(
-        pieces, targets, _run(scorer, pieces, cluster), strict=True
-    ):
-        for columns, computed in zip(request.columns, scores, strict=True):
+    outcomes = _run(scorer, pieces, cluster)
+    for piece, (request, rows), outcome in zip(pieces, targets, outcomes, strict=True):
+        for columns, computed in zip(request.columns, outcome, strict=True):
             for index, values in zip(piece.wanted, computed, strict=True):
                 columns[index][rows] = values
     for name, values in fresh.items():
@@ -131,4 +129,5 @@ def _entry(
         for name in companions
     ]
     made_by = fit.key if fit else ("prediction", model.head.kind)
-    return f"{request.outputs.home}/{fingerprint(made_by, request.outputs.placement.digest, others, subset)}"
+    key = fingerprint(made_by, request.outputs.placement.digest, others, subset)
+    return f"{request.outputs.home}/{key}"

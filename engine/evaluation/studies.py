@@ -51,9 +51,7 @@ def evaluate_study(
     for lineup in lineups:
         _fit_and_tune(lineup, [c for c in choices if c.alias not in lineup.skipped])
     _refuse_idle(choices, lineups)
-    for lineup in lineups:
-        name = lineup.run.model.name
-        sources.notes += [f"Skipped {a} for {name}: it {why}" for a, why in lineup.skipped.items()]
+    sources.notes += _skip_notes(lineups)
     lineups = [lineup for lineup in lineups if lineup.fits]
     scored = [s for lineup in lineups for s in lineup.run.scored(lineup.run.reported, lineup.fits)]
     results = measure(scored, _run_info(sources, lineups))
@@ -104,6 +102,19 @@ def _refuse_idle(choices: Sequence[Choice], lineups: Sequence[_Lineup]) -> None:
     for choice in idle:
         if choice.is_asked_for or len(idle) == len(choices):
             raise serves_none(choice, {x.run.model.name: x.skipped[choice.alias] for x in lineups})
+
+
+def _skip_notes(lineups: Sequence[_Lineup]) -> list[str]:
+    """One note for the detectors and models that share a reason."""
+    models: dict[tuple[str, str], list[str]] = {}
+    for lineup in lineups:
+        for why in dict.fromkeys(lineup.skipped.values()):
+            aliases = ", ".join(alias for alias, own in lineup.skipped.items() if own == why)
+            models.setdefault((aliases, why), []).append(lineup.run.model.name)
+    return [
+        f"Skipped {aliases} for {', '.join(names)}: {'each' if ', ' in aliases else 'it'} {why}"
+        for (aliases, why), names in models.items()
+    ]
 
 
 def _fit_and_tune(lineup: _Lineup, choices: Sequence[Choice]) -> None:

@@ -1,4 +1,4 @@
-"""The energy E(x) = lse(Wx + b) after the features, or the weights, are clipped, pruned or scaled."""
+"""The energy E(x) = lse(Wx + b) after the features or the weights are clipped, pruned or scaled."""
 
 from dataclasses import dataclass
 
@@ -209,7 +209,7 @@ def _all_and_last(values: np.ndarray, count: int, floor: float) -> tuple[np.ndar
 def _prune(
     features: np.ndarray, ascending: np.ndarray, count: int, binary: bool, out: np.ndarray
 ) -> None:
-    """Keeps each row's `count` largest, or ones in their place. Of equal ones it keeps the first."""
+    """Keeps each row's `count` largest, or ones in their place. Of equal ones, the first."""
     width, one, zero = features.shape[1], out.dtype.type(1), out.dtype.type(0)
     for i in range(len(features)):
         least, surplus = ascending[i, width - count], -count

@@ -11,9 +11,10 @@ from oodlake.metrics.detectors.fitting import Batch, FitSet
 from oodlake.metrics.detectors.numeric.vectors import all_finite
 from oodlake.metrics.detectors.rows import HEAD_KINDS, Head, Rows
 
+ROLES = ("id", "covariate", "semantic")
 _GROUPS = {"layers": "layer.", "scores": "score."}
 _KEYWORDS = (
-    *("logits", "features", "labels", "weight", "bias", "head", "odin", "outliers", "others"),
+    *("logits", "features", "labels", "weight", "bias", "head", "odin", "tune", "others", "model"),
     *_GROUPS,
 )
 
@@ -69,8 +70,8 @@ def rows_from(
             )
     if "logits" in arrays:
         _check_outputs(head, arrays["logits"].shape[1])
-    others = {}
-    for name in companions:
+    others, model = {}, given.get("model")
+    for name in (name for name in companions if name != model):
         if not isinstance(other := (given.get("others") or {}).get(name), Mapping):
             raise DetectorError(
                 f"Give the model {name!r} as others={{{name!r}: {{'logits': ...}}}}."
@@ -82,7 +83,7 @@ def rows_from(
     if len(set(counts.values())) > 1:
         listed = ", ".join(f"{name} has {count:,}" for name, count in counts.items())
         raise ArrayError(f"The arrays must have the same rows, but {listed}.")
-    return Rows(arrays, head, others=others)
+    return Rows(arrays, head, others=others, model=model)
 
 
 def fit_set_from(given: Mapping[str, Any], head: Head, needs: Collection[str]) -> FitSet:
@@ -93,12 +94,32 @@ def fit_set_from(given: Mapping[str, Any], head: Head, needs: Collection[str]) -
         _check_labels(rows)
     if rows.arrays:
         Batch(rows, rows.arrays).map(lambda chunk: require_finite(chunk.part(0, len(chunk))))
-    held_out = {}
-    if "outliers" in needs and given.get("outliers") is not None:
-        outliers = fit_set_from({"features": given["outliers"]}, head, ["features"])
-        held_out["semantic"] = [outliers]
+    tune = given.get("tune") if {"outliers", "held_out"} & set(needs) else None
+    held_out = {role: _tune_sets(role, sets, head) for role, sets in (tune or {}).items()}
     n_rows = len(rows) if rows.arrays else 0
     return FitSet(lambda: [rows], n_rows, head, names=list(rows.arrays), held_out=held_out)
+
+
+def _tune_sets(role: str, sets: Any, head: Head) -> list[FitSet]:
+    if role not in ROLES:
+        raise DetectorError(f"tune has an unknown key {role!r}. {suggest(role, ROLES)}")
+    listed = sets if isinstance(sets, list | tuple) else [sets]
+    if not all(isinstance(arrays, Mapping) for arrays in listed):
+        raise DetectorError(f"Give a tune set as {{{role!r}: {{'logits': ..., 'features': ...}}}}.")
+    return [_tune_set(role, arrays, head) for arrays in listed]
+
+
+def _tune_set(role: str, given: Mapping[str, Any], head: Head) -> FitSet:
+    needs = ["logits", "features", *([] if role == "semantic" else ["labels"])]
+    (rows,) = fit_set_from(given, head, needs).blocks()
+    if not rows.arrays:
+        raise DetectorError(f"The {role} tune set has neither logits nor features.")
+    arrays = dict(rows.arrays)
+    if role == "semantic":
+        arrays["correct"] = np.zeros(len(rows), bool)
+    elif {"logits", "labels"} <= set(arrays):
+        arrays["correct"] = rows.prediction == rows.labels
+    return FitSet(lambda: [Rows(arrays, head)], len(rows), head, names=list(arrays))
 
 
 def require_finite(rows: Rows) -> None:
@@ -115,7 +136,7 @@ def _flattened(given: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
             if not isinstance(value, Mapping):
                 raise ArrayError(f"{key} must be a dict of arrays by name.")
             yield from ((f"{_GROUPS[key]}{name}", array) for name, array in value.items())
-        elif value is not None and key not in ("weight", "outliers"):
+        elif value is not None and key not in ("weight", "tune", "model"):
             yield key, value
 
 

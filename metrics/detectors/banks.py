@@ -1,4 +1,4 @@
-"""Banks: a vector for every fit row, kept on `scratch`, and the scans that compare rows with them."""
+"""Banks: a vector for every fit row, kept on `scratch`, and the scans of rows against them."""
 
 from collections.abc import Callable, Iterator
 from typing import Any, Protocol

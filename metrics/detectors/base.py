@@ -109,7 +109,7 @@ class Detector:
             return "needs a fit set"
         for need in self.fit_inputs():
             if need == "outliers" and "semantic" not in held_out_roles:
-                return "needs outliers: a semantic tune set, or `outliers` in a call of `fit`"
+                return "needs outliers: a semantic tune set"
             if need == "held_out" and not held_out_roles:
                 return "needs tune sets"
             if need not in ("outliers", "held_out") and (
@@ -141,14 +141,15 @@ class Detector:
     def fit(self, **arrays: Any) -> Self:
         """Fits this detector to `logits`, `features`, `labels`, `weight` and `bias`, as it needs.
 
-        Also takes `head` (its kind), `layers` (a dict) and `outliers` (features).
+        Also takes `head` (its kind), `layers` (a dict) and `tune`, which holds a dict of such
+        arrays, or a list of them, for each of the roles `id`, `covariate` and `semantic`.
         """
         head = arguments.head_from(arrays, None)
         data = arguments.fit_set_from(arrays, head, self.fit_inputs())
-        # The rows to score come later, and so may the head of a detector that is not fitted.
-        if self.fit_inputs():
+        state: State = {}
+        if self.fit_inputs():  # else even the head may come later, with the rows to score
             self._require(self.lacks(head, _Everything(), data.names, data.held_out))
-        state = self.learn(data) if self.fit_inputs() else {}
+            state = self.learn(data)
         widths = {name: data.width(name) for name in data.names if name != "labels"}
         return self._adopt(state, _head=head, _widths=widths)
 
@@ -156,7 +157,8 @@ class Detector:
         """One score for each row of `logits` and `features`, or whichever of them it needs.
 
         Also takes `weight`, `bias` and `head` if `fit` was not given them, `odin`, `layers` and
-        `scores` (dicts), and `others` (for each other model, a dict of such arguments).
+        `scores` (dicts), `others` (for each other model, a dict of such arguments) and `model`
+        (this one's name, where the parameters name it among the others).
         """
         head = arguments.head_from(arrays, self._head)
         rows = arguments.rows_from(arrays, head, self.inputs(), self._widths, self.companions())
@@ -173,8 +175,9 @@ def fit_all(detectors: Sequence[Detector], data: FitSet) -> list[State | Detecto
     """Each detector's state, or why it cannot be fitted. They share statistics and passes."""
 
     def steps(detector: Detector) -> Steps[State]:
-        if detector.reads_fit_set and not data.n_rows:
-            raise DetectorError(f"{detector.name} needs a fit set with at least one row.")
+        if detector.fit_inputs():
+            fit_names = data.names if data.n_rows else None
+            detector._require(detector.lacks(data.head, _Everything(), fit_names, data.held_out))
         if type(detector).learn is not Detector.learn:
             return detector.learn(data)
         return (yield from detector.steps(data))

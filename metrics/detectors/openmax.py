@@ -82,7 +82,7 @@ def _resized(means: np.ndarray, count: int) -> np.ndarray:
 
 
 def _fit_weibulls(tails: np.ndarray) -> np.ndarray:
-    """Maximum likelihood for ascending rows that NaN pads: the start, shape and log(scale / shift)."""
+    """Maximum likelihood for ascending, NaN-padded rows: start, shape and log(scale / shift)."""
     logs = np.log1p((tails - tails[:, :1]) / _TAIL_START)
     top, counts = np.nanmax(logs, axis=1), np.isfinite(logs).sum(axis=1)
     span = np.maximum(top, _NARROWEST_TAIL / _TAIL_START)

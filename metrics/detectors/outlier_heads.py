@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
@@ -21,7 +22,7 @@ class S1(Detector):
 
     name = "s1"
     paper = "Bitterwolf et al. 2022"
-    needs = ("in_odds",)
+    needs: ClassVar[tuple[str, ...]] = ("in_odds",)
     discriminator: str | None = None
 
     def inputs(self) -> tuple[str, ...]:
@@ -38,7 +39,7 @@ class S1(Detector):
         if source.head.kind == "plain":
             raise DetectorError(
                 f"{self.name}: the model {self.discriminator or rows.model!r} has a plain head, "
-                "which gives no p(in | x). Name one with a background, shared or discriminator head."
+                "which gives no p(in | x). Name a background, shared or discriminator model."
             )
         extra = source["logits"][:, -1].astype(np.float64)
         return source.softmax().log_sum_exp - extra if source.head.kind == "background" else extra
@@ -49,7 +50,7 @@ class S2(S1):
     """Log-odds of q·c, with c = max p."""
 
     name = "s2"
-    needs = ("logits", "in_odds")  # type: ignore[assignment]
+    needs = ("logits", "in_odds")
 
     def compute(self, rows: Rows) -> np.ndarray:
         return _both(self._in_odds(rows), rows.softmax().log_odds)

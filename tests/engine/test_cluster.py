@@ -22,19 +22,20 @@ TRAP = """
 import os, signal
 from oodlake.store.pools import Pool
 
-add, calls = Pool.add, []
+def dask_setup(worker):
+    add, calls = Pool.add, []
 
-def dying(*arguments):
-    calls.append(1)
-    if len(calls) == 3:
-        try:
-            os.mkdir("killed")
-            os.kill(os.getpid(), signal.SIGKILL)
-        except FileExistsError:
-            pass
-    add(*arguments)
+    def dying(*arguments):
+        calls.append(1)
+        if len(calls) == 3:
+            try:
+                os.mkdir("killed")
+                os.kill(os.getpid(), signal.SIGKILL)
+            except FileExistsError:
+                pass
+        add(*arguments)
 
-Pool.add = dying
+    Pool.add = dying
 """
 
 

@@ -34,7 +34,7 @@ class Softmax:
         sums = np.empty((7, len(logits)))
         _summarise(self.logits, 1 / temperature, sums)
         # `lead` is the top logit's over the runner-up. With u = (z - runner-up) / temperature over
-        # the classes but the top, `rest` is Σ exp(u), `_moment` Σ u·exp(u) and `_squares` Σ exp(2u).
+        # the other classes, `rest` is Σ exp(u), `_moment` Σ u·exp(u) and `_squares` Σ exp(2u).
         self.top, self.lead, self.rest, self._moment, self._squares = sums[:5]
         self.unevenness, self.squared_unevenness = sums[5:]  # Σ|Kp - 1| and Σ(Kp - 1)²
 

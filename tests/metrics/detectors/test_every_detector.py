@@ -125,7 +125,7 @@ def test_it_reads_only_what_it_declares(name, narrow):
             else {}
         ),
         head="shared",
-        outliers=narrow.outliers["features"],
+        tune={"semantic": {"features": narrow.outliers["features"]}},
     )
     rows = narrow.test
     scores = detector.score(
