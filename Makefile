@@ -13,7 +13,7 @@ test: $(VENV)/.has-dev
 lint: types
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	cd .lint && $(BIN)/lint-imports --config ../pyproject.toml --no-cache
+	cd .lint && $(BIN)/lint-imports ../pyproject.toml --no-cache
 
 types: .lint $(VENV)/.has-dev
 	cd .lint && $(BIN)/mypy --config-file ../pyproject.toml -p oodlake

@@ -47,7 +47,7 @@ class Targets:
 
     def any_in(self, classes: ArrayLike) -> NDArray[np.bool_]:
         """Whether each row has a right class among `classes`."""
-        return np.isin(self.right, classes).any(axis=1)[self.codes]
+        return np.take(np.isin(self.right, classes).any(axis=1), self.codes)
 
 
 def resolve_labels(

@@ -15,7 +15,7 @@ LABELLED_SET = (*EVERY_ROW, *metrics_over("set"))
 class Rule:
     """A row for each set of the role `each`, or the one row "all".
 
-    `accept` and `reject` list groups of rows: a role, for all its sets, or "set", for the row's own.
+    `accept` and `reject` list groups of rows: a role for all its sets, or "set" for the row's own.
     A final + or - keeps the correctly or the wrongly classified rows.
     """
 

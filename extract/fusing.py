@@ -31,7 +31,7 @@ class OneDnnLinear(TorchFunctionMode):
         self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         if func is functional.linear and not kwargs:
-            x, weight, bias = (*args, None)[:3]
+            x, weight, bias = args[0], args[1], args[2] if len(args) > 2 else None
             plain = x.dtype == weight.dtype == torch.float32 and x.ndim >= weight.ndim == 2
             if plain and weight.numel() >= _SMALLEST_ONEDNN_WEIGHT:
                 return _ONEDNN._linear_pointwise(x.contiguous(), weight, bias, "none", [], "")

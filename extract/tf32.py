@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any
 
 import torch
 
@@ -46,8 +47,8 @@ def _read_tf32() -> tuple[bool, bool]:
 
 
 def _write_tf32(products: bool, convolutions: bool) -> None:
-    matmul, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn
-    matmul.allow_tf32, cudnn.allow_tf32 = products, convolutions
+    cudnn: Any = torch.backends.cudnn
+    torch.backends.cuda.matmul.allow_tf32, cudnn.allow_tf32 = products, convolutions
     if hasattr(cudnn, "conv") and cudnn.conv.fp32_precision == "tf32" and not convolutions:
         # Inherited from `torch.backends.fp32_precision`, which the older flag does not override.
         cudnn.conv.fp32_precision = cudnn.rnn.fp32_precision = "ieee"

@@ -68,7 +68,7 @@ FORMULAS = {
     "aupr_in": Formula("AUPR-in", lambda d: Estimate(d.areas[1]), "pairs"),
     "aupr_out": Formula("AUPR-out", lambda d: Estimate(d.areas[2]), "pairs"),
     "accuracy": Formula("Acc.", lambda d: _share(d.accept.size, d.size), "set"),
-    # A trade-off more than a merit: a better detector lowers it by rejecting more wrong predictions.
+    # A trade-off more than a merit: a better detector lowers it by rejecting more mistakes.
     "coverage": Formula(
         "Coverage",
         lambda c: _share(c.tp + c.fp, c.n_accept + c.n_reject, c.threshold),

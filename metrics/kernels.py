@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import Any, TypeVar
 
-from numba import njit
+from numba import extending, njit
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -38,6 +38,11 @@ def kernel(*fastmath: str, inline: bool = False) -> Callable[[Callable[..., Any]
             return njit(**options)(function)
 
     return compile_lazily
+
+
+def intrinsic(function: Callable[..., Any]) -> Any:
+    """Numba's `intrinsic`, whose own type wrongly has callers pass the typing context."""
+    return extending.intrinsic(function)
 
 
 def cores() -> int:

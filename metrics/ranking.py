@@ -72,7 +72,7 @@ def aupr_out(accept: ArrayLike, reject: ArrayLike) -> float | None:
 def aurc(accept: ArrayLike, reject: ArrayLike) -> float | None:
     """The mean over j of the error rate among the j highest scores; None if there are no rows.
 
-    `accept` are the right predictions and `reject` the wrong ones. Ties count their expected errors.
+    `accept` are the right predictions and `reject` the wrong ones. Ties count their mean errors.
 
     >>> aurc([2], [1])
     0.25
@@ -149,7 +149,7 @@ def _wins(ours: np.ndarray, theirs: np.ndarray) -> int:
     """The pairs in which our score is the higher. Both sides ascend.
 
     After `step` steps of a merge that took j of their scores, it is at our score step − j. Each
-    step waits for the one before, so several stretches of the merge advance in turn, with no branch.
+    step waits for the one before, so several stretches of the merge advance in turn, branch-free.
     """
     first = np.searchsorted(ours, theirs[0], "right")  # ours before it win nothing
     last = np.searchsorted(ours, theirs[-1], "right")  # and ours from here on win all

@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.extending import intrinsic
 
-from oodlake.metrics.kernels import kernel
+from oodlake.metrics.kernels import intrinsic, kernel
 
 #: What `merge` notes of a row: it should be rejected; it ties with the row before; or the next.
 _REJECT, _TIES_BEFORE, _TIES_AFTER = 1, 2, 4

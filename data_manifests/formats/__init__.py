@@ -67,11 +67,12 @@ def too_large(size: int) -> UnreadableImageError:
 @contextmanager
 def reading(file: Location, kind: str, *errors: type[Exception]) -> Iterator[None]:
     """Turns a library's complaint about `file` into one of ours."""
+    complaints: tuple[type[Exception], ...] = (*DAMAGE, *errors)
     try:
         yield
     except (OodlakeError, PermissionError):
         raise
-    except (*DAMAGE, *errors) as error:
+    except complaints as error:
         raise DatasetError(
             f"{file} cannot be read as {kind} ({error}). If it is damaged or cut short, fetch it "
             "again; if it is something else, set `format`."

@@ -8,16 +8,20 @@ import bz2
 import gzip
 import lzma
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import BinaryIO, cast
+from typing import Any, BinaryIO, cast
 
 from oodlake.data_manifests.locations import Location
 
 BLOCK = 512
 _END = bytes(BLOCK)
 _MAX_EXTENDED_HEADER = 1 << 20
-_DECOMPRESSORS = {b"\x1f\x8b\x08": gzip.open, b"BZh91AY": bz2.open, b"\xfd7zXZ\0": lzma.open}
+_DECOMPRESSORS: dict[bytes, Callable[..., Any]] = {
+    b"\x1f\x8b\x08": gzip.open,
+    b"BZh91AY": bz2.open,
+    b"\xfd7zXZ\0": lzma.open,
+}
 
 FILE_KINDS = b"0\x007"
 FOLDER_KIND = ord("5")

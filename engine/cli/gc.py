@@ -18,7 +18,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         type=float,
         default=GRACE_HOURS,
         metavar="HOURS",
-        help="spare unfinished files this young, as a job may be writing them (default %(default)g)",
+        help="spare unfinished files this young, which a job may be writing (default %(default)g)",
     )
     parser.add_argument("--cache", action="store_true", help="also delete all fits and scores")
     choice = parser.add_mutually_exclusive_group()

@@ -33,7 +33,7 @@ def paired_scores(first: Sequence[ScoredSet], second: Sequence[ScoredSet]) -> di
 def agreement(
     scores: dict[str, Scores], id_set: str, tprs: Sequence[float], *, by_set: bool = True
 ) -> pl.DataFrame:
-    """A row for each set, then for "all". Each side decides at its own threshold from the ID set."""
+    """A row for each set, then for "all". Each side decides at its own ID threshold."""
     firsts, seconds = zip(*scores.values(), strict=True)
     pooled = {"all": (np.concatenate(firsts), np.concatenate(seconds))}
     cuts = {tpr: [threshold_at_tpr(side, tpr) for side in scores[id_set]] for tpr in tprs}

@@ -105,7 +105,7 @@ def tune_cell(study: Study) -> tuple[str | None, str | None, str]:
 def check_servable(
     study: Study, choices: Sequence[Choice], models: Mapping[str, tuple[Head, set[str]]]
 ) -> None:
-    """Refuses, before any network runs, a detector that none of these heads and arrays can serve."""
+    """Refuses, before any network runs, a detector that serves none of these heads and arrays."""
     for choice in choices:
         reasons = {
             name: choice.lacks(study, head, names, {*names, "labels"} if choice.fit else None)

@@ -19,7 +19,7 @@ from oodlake.results import Results, load_results
 from oodlake.results.results import Where
 from oodlake.tables.lookup import Lookup
 
-# Many lines are hard to tell apart, so of more than _MOST_SHOWN detectors only a few start out shown.
+# Many lines are hard to tell apart, so past _MOST_SHOWN detectors only a few start out shown.
 _MOST_SHOWN, _FEW = 9, 6
 
 

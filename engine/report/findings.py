@@ -188,5 +188,5 @@ def _no_winner(points: pl.DataFrame) -> Verdict:
     detector, most = wins.row(-1)
     return Verdict(
         FAILS if most == n_models else HOLDS,
-        f"The most frequent winner, {detector}, has the lowest FPR for {most} of {n_models} models.",
+        f"The commonest winner, {detector}, has the lowest FPR for {most} of {n_models} models.",
     )

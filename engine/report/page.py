@@ -57,7 +57,7 @@ def write_report(
 
 @cache
 def _vega() -> str:
-    return str(vl_convert.javascript_bundle())
+    return str(vl_convert.javascript_bundle())  # type: ignore[call-arg]
 
 
 def _html(report: Report, thumbnails: bool) -> str:

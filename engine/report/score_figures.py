@@ -1,6 +1,6 @@
 """The figures that come from per-image scores: histograms, curves and agreement."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import polars as pl
 
@@ -41,7 +41,7 @@ def score_figures(
             f"+ marks right predictions and − wrong ones. Images right of the dashed threshold are "
             f"accepted: it keeps {tpr}% of ID+, or of ID where labels are lacking. Each group adds "
             "up to 100%, and the end bins hold the tails.",
-            _histograms(),
+            _histograms(set(outlines["histograms"]["group"])),
         ),
         "roc": (
             "ROC curves",
@@ -121,12 +121,14 @@ def _in_percent(name: str) -> Spec:
     return {"calculate": f"datum.{name} * 100 / {PARTS}", "as": name}
 
 
-def _histograms() -> Spec:
-    coloured = {"color": category("group", title=None, scale={"range": {"field": "colour"}})}
+def _histograms(groups: Collection[str]) -> Spec:
+    # A fixed scale, so that a group keeps its colour from set to set.
+    colours = {group: colour for group, colour in _GROUPS.items() if group in groups}
+    scale = {"domain": list(colours), "range": list(colours.values())}
     encoding = {
         "x": number("score", "Score", scale={"zero": False, "nice": False}),
         "y": number("share", "Share of the group (%)", stack=None),
-        "color": category("group", title=None),
+        "color": category("group", title=None, scale=scale),
     }
     bins = [
         # The last height comes twice, to close the last step.
@@ -135,11 +137,10 @@ def _histograms() -> Spec:
         {"calculate": "datum.start + datum.bin * datum.step", "as": "score"},
         {"calculate": "datum.y[min(datum.bin, datum.y.length - 1)]", "as": "share"},
         _in_percent("share"),
-        {"calculate": f"{_GROUPS}[datum.group]", "as": "colour"},
     ]
     steps = {"interpolate": "step-after"}
     layers = [
-        {"mark": {"type": "area", "opacity": 0.14, **steps}, "encoding": encoding | coloured},
+        {"mark": {"type": "area", "opacity": 0.14, **steps}, "encoding": encoding},
         {"mark": {"type": "line", "strokeWidth": 1.5, **steps}, "encoding": encoding},
         {
             "transform": [{"filter": "datum.bin === 0"}],

@@ -55,7 +55,7 @@ def trend_figures(
         ),
         "accuracy-novel": (
             "Novel images",
-            "The share accepted, as a mean over the semantic sets, against accuracy. Lower is better.",
+            "The mean share accepted of the semantic sets, against accuracy. Lower is better.",
             _scatter(accuracy, f"FPR(S-OOD) {at}"),
         ),
         "accuracy-shifted": (

@@ -20,7 +20,13 @@ METRICS = pl.Schema(
 )
 #: The columns of `ScoredSet.rows` that each table takes.
 IN_SCORES = pl.Schema(
-    {"row": pl.Int64, "key": pl.String, "label": pl.Int64, "prediction": pl.Int64, "group": GROUP}
+    [
+        ("row", pl.Int64),
+        ("key", pl.String),
+        ("label", pl.Int64),
+        ("prediction", pl.Int64),
+        ("group", GROUP),
+    ]
 )
 IN_IMAGES = pl.Schema(
     {"row": pl.Int64, "key": pl.String, "category": pl.String, "digest": pl.Binary}

@@ -47,7 +47,7 @@ class Placement:
         shard_of = self.shard_of[rows]
         used = np.bincount(shard_of, minlength=len(self.shards)) > 0
         renumbered = (np.cumsum(used, dtype=np.int32) - 1)[shard_of]
-        shards = [self.shards[i] for i in np.flatnonzero(used)]
+        shards = [self.shards[i] for i in np.flatnonzero(used).tolist()]
         return type(self)(shards, renumbered, self.offsets[rows])
 
     def blocks(self) -> list[np.ndarray]:
@@ -116,10 +116,12 @@ def read_ahead(blocks: Iterable[Block]) -> Iterator[Block]:
     with ThreadPoolExecutor(1) as reader:
         while current is not None:
             following = next(upcoming, None)
-            for name in used if following is not None else ():
-                reader.submit(following.get, name)  # a failure shows again at the real read
+            if following is not None:
+                for name in used:
+                    reader.submit(following.get, name)  # a failure shows again at the real read
             yield current
-            current, used = following, list(current.loaded)
+            used = list(current.loaded)
+            current = following
 
 
 @dataclass(frozen=True)

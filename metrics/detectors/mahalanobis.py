@@ -125,7 +125,7 @@ class MultiMahalanobis(Detector):
         stored = sorted(name for name in data.names if name.startswith("layer."))
         sources = [Source(name) for name in (self.inputs() if self.layers else stored)]
         yield [n for source in sources for n in ((Covariance, source, False), class_means(source))]
-        state = {}
+        state: State = {}
         for source in sources:
             fitted = yield from _fit_classes(data, self.name, source)
             state |= {f"{source.name}/{key}": array for key, array in fitted.items()}

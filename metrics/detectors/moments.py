@@ -161,6 +161,7 @@ class Covariance(Statistic):
         self.mean /= self.n_rows
         self.matrix /= self.n_rows
         self.matrix -= np.outer(self.mean, self.mean)
+        assert self._shift is not None
         self.mean += self._shift
         return self
 

@@ -6,7 +6,16 @@ from dataclasses import MISSING, dataclass, fields, is_dataclass
 from functools import cache
 from numbers import Integral, Real
 from types import NoneType, UnionType
-from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints
+from typing import (
+    TYPE_CHECKING,
+    Annotated,
+    Any,
+    Literal,
+    Union,
+    get_args,
+    get_origin,
+    get_type_hints,
+)
 
 import numpy as np
 
@@ -33,7 +42,6 @@ class Parameter:
     default: Any  # MISSING if it must be given
 
 
-@cache
 def parameters_of(cls: Any) -> dict[str, Parameter]:
     """A detector class's parameters, by the names that users write."""
     if not is_dataclass(cls):
@@ -51,6 +59,10 @@ def parameters_of(cls: Any) -> dict[str, Parameter]:
         for field in fields(cls)
         if field.init
     }
+
+
+if not TYPE_CHECKING:  # mypy takes a class for unhashable
+    parameters_of = cache(parameters_of)
 
 
 def conform(value: Any, annotation: Any) -> Any:
@@ -95,6 +107,10 @@ def conform(value: Any, annotation: Any) -> Any:
 def _is_a(value: Any, kind: type) -> bool:
     if kind in (bool, str):
         return isinstance(value, kind)
-    if isinstance(value, bool) or not isinstance(value, Real) or not abs(value) < 1e300:
+    if (
+        isinstance(value, bool)
+        or not isinstance(value, Real)
+        or not (value < 1e300 and -value < 1e300)
+    ):
         return False
     return kind is float or isinstance(value, Integral) or value == math.floor(value)

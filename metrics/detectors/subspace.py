@@ -87,7 +87,7 @@ def _spectrum(
 
 def _triangular(axes: np.ndarray) -> np.ndarray:
     """Another orthonormal basis of the same space, whose nth row ends in n zeros to be skipped."""
-    return np.linalg.qr(axes[:, ::-1], mode="r")[:, ::-1]
+    return np.fliplr(np.linalg.qr(np.fliplr(axes), mode="r"))
 
 
 def top_logit(rows: Rows) -> np.ndarray:

@@ -160,7 +160,8 @@ def test_update_writes_a_baseline_that_passes_and_notices_smaller_sets(gate, bas
 
 
 def test_update_keeps_the_users_rows_and_tolerances(gate, baseline):
-    lines = f"{ROW},auroc,0.1,0.3\ngone,msp,conventional,s,auroc,0.1,\nnet,msp,conventional,mean,tpr,0.1,"
+    lines = f"{ROW},auroc,0.1,0.3\ngone,msp,conventional,s,auroc,0.1,\n"
+    lines += "net,msp,conventional,mean,tpr,0.1,"
     assert "Dropped 1 " in gate(lines, "--update", header=f"{HEADER},tolerance").out
     assert pl.read_csv(baseline).select("metric", "value", "tolerance").rows() == [
         ("auroc", 0.90625, 0.3),

@@ -12,11 +12,10 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic
 from numpy.typing import DTypeLike
 
 from oodlake.metrics.detectors.numeric.vectors import for_kernel, subtract
-from oodlake.metrics.kernels import kernel
+from oodlake.metrics.kernels import intrinsic, kernel
 
 PANEL = 64  # vectors that lie side by side in a packed matrix; part of the format of saved states
 _TILE_ROWS = 6  # with the panel's columns, these sums fill the vector registers

@@ -11,12 +11,11 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.extending import intrinsic
 from numpy.typing import DTypeLike
 
 from oodlake.errors import DetectorError
 from oodlake.metrics.detectors.numeric.vectors import for_kernel
-from oodlake.metrics.kernels import kernel
+from oodlake.metrics.kernels import intrinsic, kernel
 
 _TILE = 2048  # entries exponentiated at a time: short rows then fill the vector lanes together
 _LOWEST_POWER = -700.0

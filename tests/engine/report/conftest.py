@@ -17,6 +17,7 @@ def browser():
 def browse(browser):
     """Opens a report, and fails the test on any error in it or any request from it."""
     page = browser.new_page(viewport={"width": 1280, "height": 900})
+    page.set_default_timeout(15_000)
     faults = []
     page.on("pageerror", faults.append)
     page.on("dialog", faults.append)

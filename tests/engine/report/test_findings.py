@@ -10,7 +10,7 @@ from tests.engine.scored import run_info, scored
 
 
 def model(name, accuracy, gaps):
-    """`gaps` gives each detector's distance from right to wrong predictions, and to novel images."""
+    """`gaps` gives each detector's distance from right predictions to wrong and novel ones."""
 
     def bell(n):
         return norm.ppf((np.arange(n) + 0.5) / n)
@@ -52,7 +52,7 @@ def test_a_study_like_the_papers_bears_it_out():
 def test_the_opposite_study_refutes_it():
     found = verdicts(
         model("weak", 60, {"msp": (-0.5, 1), "energy": (2.5, 3), "gradnorm": (-1, 1)}),
-        model("strong", 62, {"msp": (-1.5, 0), "energy": (1, 2), "gradnorm": (-0.5, 1.5)}),
+        model("strong", 61, {"msp": (-1.5, 0), "energy": (1, 2), "gradnorm": (-0.5, 1.5)}),
     )
     assert [finding[:10] for finding in having(found, "holds")] == [
         "Some model",

@@ -12,7 +12,7 @@ NAMES = [
     "</script><img src=x onerror=alert(1)>",
     "{{ 7 * 7 }} $x^2$ \"');alert(1)//\\",
     "constructor",
-    "__proto__",
+    "toString",
     "a.b[0] <!-- & ../..",
 ]
 
