@@ -17,6 +17,7 @@ from PIL import Image
 
 import oodlake
 from oodlake.cli import main as command
+from oodlake.evaluation.choices import DEFAULT_DETECTORS
 from oodlake.tables import render
 
 MODELS = (
@@ -24,7 +25,6 @@ MODELS = (
     "resnet50.tv_in1k",
     "resnet18.a1_in1k",
     "resnet50.a1_in1k",
-    "vit_base_patch16_224.augreg2_in21k_ft_in1k",
 )
 CROPS = 4
 COVARIATE, SEMANTIC = ("lowres", "renditions"), ("textures", "forest")
@@ -99,11 +99,14 @@ def summary(model: str, table: pl.DataFrame) -> dict[str, object]:
     singles = table.filter(pl.col("detector") != "fusion")
     best, best_error = singles.group_by("detector").agg(pl.mean("error")).sort("error").row(0)
     each = singles.group_by("split").agg(pl.min("error")).sort("split")["error"].to_numpy()
+    papers = singles.filter(pl.col("detector").is_in(DEFAULT_DETECTORS))
+    papers_error = papers.group_by("detector").agg(pl.mean("error"))["error"].min()
     return {
         "model": model,
         "fusion": f"{fusion.mean():.4f}",
-        "best single": f"{best_error:.4f} ({best})",
+        f"best of {singles['detector'].n_unique()} singles": f"{best_error:.4f} ({best})",
         "less error": f"{1 - fusion.mean() / best_error:.0%}",
+        "against the paper's five": f"{1 - fusion.mean() / papers_error:.0%}",
         "against each split's best": f"{np.mean(1 - fusion / each):.0%}",
         "splits lost": f"{(fusion > each).sum()} of {len(each)}",
     }

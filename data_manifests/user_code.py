@@ -201,8 +201,8 @@ def _own_roots(name: str, folders: list[Path]) -> list[Path]:
         spec = importlib.util.find_spec(name)
     except (ImportError, ValueError):
         return []
-    places = spec and (spec.submodule_search_locations or [spec.origin])
-    return [Path(p).parent for p in places or () if p and not _is_installed(Path(p))]
+    places = (spec.submodule_search_locations or [spec.origin or ""]) if spec else []
+    return [Path(p).parent for p in places if p and not _is_installed(Path(p))]
 
 
 def _spec_in(folder: Path, name: str) -> ModuleSpec | None:

@@ -20,14 +20,16 @@ class Examples:
 
     placement: Placement
     known: Mapping[str, np.ndarray]
+    #: Stored arrays that a fit must not come to rely on, since a reported set lacks them.
+    hidden: Sequence[str] = ()
 
     @cached_property
     def digest(self) -> str:
-        return fingerprint(self.placement.digest, dict(self.known))
+        return fingerprint(self.placement.digest, dict(self.known), self.hidden)
 
     @property
     def names(self) -> list[str]:
-        return [*self.placement.widths, *self.known]
+        return [name for name in (*self.placement.widths, *self.known) if name not in self.hidden]
 
     def blocks(self, head: Head) -> Iterator[Rows]:
         blocks = (

@@ -129,7 +129,8 @@ class ModelRun:
                 known["correct"] = np.zeros(len(tune.outputs.rows), bool)
             elif tune.targets and self.n_classes:
                 known["correct"] = tune.targets.is_right(request.columns[0][-1])
-            examples = Examples(tune.outputs.placement, known)
+            hidden = sorted(tune.outputs.placement.widths.keys() - self.names)
+            examples = Examples(tune.outputs.placement, known, hidden)
             held_out.setdefault(str(tune.dataset.role), []).append(examples)
         return held_out
 

@@ -53,7 +53,7 @@ class S2(S1):
     needs = ("logits", "in_odds")
 
     def compute(self, rows: Rows) -> np.ndarray:
-        return _both(self._in_odds(rows), rows.softmax().log_odds)
+        return odds_of_both(self._in_odds(rows), rows.softmax().log_odds)
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,9 @@ class S3(S2):
     name = "s3"
 
     def compute(self, rows: Rows) -> np.ndarray:
-        return np.maximum(_both(self._in_odds(rows), _odds_above_chance(rows.softmax())), S3_FLOOR)
+        return np.maximum(
+            odds_of_both(self._in_odds(rows), _odds_above_chance(rows.softmax())), S3_FLOOR
+        )
 
 
 def _odds_above_chance(softmax: Softmax) -> np.ndarray:
@@ -76,7 +78,7 @@ def _odds_above_chance(softmax: Softmax) -> np.ndarray:
 
 
 @kernel()
-def _both(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+def odds_of_both(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """Log-odds of the product of two probabilities, from theirs: -lse(-u, -v, -u - v)."""
     out = np.empty(len(first))
     for i in range(len(first)):

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import MISSING, dataclass, fields, is_dataclass
 from functools import cache
-from numbers import Integral, Real
+from numbers import Real
 from types import NoneType, UnionType
 from typing import (
     TYPE_CHECKING,
@@ -107,10 +107,5 @@ def conform(value: Any, annotation: Any) -> Any:
 def _is_a(value: Any, kind: type) -> bool:
     if kind in (bool, str):
         return isinstance(value, kind)
-    if (
-        isinstance(value, bool)
-        or not isinstance(value, Real)
-        or not (value < 1e300 and -value < 1e300)
-    ):
-        return False
-    return kind is float or isinstance(value, Integral) or value == math.floor(value)
+    is_number = isinstance(value, Real) and not isinstance(value, bool)
+    return is_number and abs(value) < 1e300 and (kind is float or value == math.floor(value))
