@@ -8,6 +8,7 @@ import os
 import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
 from functools import cache
 from typing import Any, TypeVar
 
@@ -56,6 +57,18 @@ def cores() -> int:
 def _pool(process: int) -> ThreadPoolExecutor:
     """One pool a process: a forked child inherits none of its parent's threads."""
     return ThreadPoolExecutor(cores(), thread_name_prefix=_THREAD_PREFIX)
+
+
+@cache
+def _blas() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
+
+
+def serial_blas() -> AbstractContextManager[Any]:
+    """For small products. BLAS's threads spin long after one, on the cores that our own need."""
+    return _blas().limit(limits=1, user_api="blas")
 
 
 def parallel_map(function: Callable[[T], R], items: Iterable[T]) -> list[R]:

@@ -6,13 +6,14 @@ and equal needs are met once.
 """
 
 from collections.abc import Callable, Collection, Generator, Iterable, Mapping, Sequence
+from contextlib import nullcontext
 from typing import Any, TypeVar
 
 import numpy as np
 
 from oodlake.errors import DetectorError
 from oodlake.metrics.detectors.rows import Head, Memo, Rows
-from oodlake.metrics.kernels import parallel_map
+from oodlake.metrics.kernels import parallel_map, serial_blas
 
 T = TypeVar("T")
 State = dict[str, np.ndarray]
@@ -20,6 +21,7 @@ Need = tuple[Any, ...]
 Steps = Generator[Sequence[Need], Sequence[Any], T]
 
 MEMORY_LIMIT = 2**31  # bytes of one detector's statistics; banks go to `scratch` instead
+SMALL_WIDTH = 384  # up to this, our own threads share out the matrix products
 _BATCH_VALUES = 1 << 24
 
 
@@ -60,6 +62,13 @@ class FitSet:
 
     def run(self, fits: Sequence[Steps[State]]) -> list[State | DetectorError]:
         """Each fit's state, or the reason why it cannot be had."""
+        is_small = (
+            self.n_rows and "features" in self.names and self.width("features") <= SMALL_WIDTH
+        )
+        with serial_blas() if is_small else nullcontext():
+            return self._run(fits)
+
+    def _run(self, fits: Sequence[Steps[State]]) -> list[State | DetectorError]:
         outcomes: dict[int, State | DetectorError] = {}
         waiting: dict[int, Sequence[Need] | None] = dict.fromkeys(range(len(fits)))
         while waiting:

@@ -14,6 +14,7 @@ from oodlake.metrics.detectors.numeric.vectors import squared_norms, subtract
 from oodlake.metrics.detectors.parameters import Positive
 from oodlake.metrics.detectors.rows import Rows
 from oodlake.metrics.detectors.whitening import inverse_factor
+from oodlake.metrics.kernels import parallel_map, serial_blas
 
 
 def _require_room(classes: int, width: int) -> None:
@@ -35,10 +36,15 @@ class ClassScatters(Statistic):
     def add(self, batch: Batch) -> None:
         order = np.argsort(batch.rows.labels, kind="stable")
         labels, starts = np.unique(batch.rows.labels[order], return_index=True)
-        for label, members in zip(labels, np.split(order, starts[1:]), strict=True):
-            rows = batch.rows.features[members]
+        features = batch.rows.features
+
+        def add_class(job: tuple[int, np.ndarray]) -> None:
+            label, rows = job[0], features[job[1]]
             centred = subtract(rows, self.means[label], np.empty(rows.shape))
             self.scatters[label] += centred.T @ centred
+
+        with serial_blas():
+            parallel_map(add_class, zip(labels, np.split(order, starts[1:]), strict=True))
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from oodlake.metrics.detectors.fitting import Batch, FitSet, Statistic, require_memory
+from oodlake.metrics.detectors.fitting import SMALL_WIDTH, Batch, FitSet, Statistic, require_memory
 from oodlake.metrics.detectors.numeric.products import product_type
 from oodlake.metrics.detectors.numeric.vectors import for_kernel, subtract, unit
 from oodlake.metrics.detectors.rows import Rows
@@ -151,7 +151,11 @@ class Covariance(Statistic):
 
     def _multiply(self) -> None:
         rows = self._waiting[: self._filled]
-        self.matrix += rows.T @ rows  # NumPy sees the symmetry and calls syrk
+        # In both products NumPy sees the symmetry, and calls syrk.
+        if rows.shape[1] > SMALL_WIDTH:
+            self.matrix += rows.T @ rows
+        else:
+            self.matrix += sum(parallel_map(lambda x: x.T @ x, np.array_split(rows, cores())))
         self._filled = 0
 
     def result(self) -> "Covariance":

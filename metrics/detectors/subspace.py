@@ -71,6 +71,12 @@ def _origin(head: Head) -> np.ndarray:
     weight, bias = head.class_weight.astype(np.float64), head.class_bias.astype(np.float64)
     if not bias.any():
         return np.zeros(weight.shape[1])
+    # With clearly independent rows, W⁺ = Wᵀ(WWᵀ)⁻¹, which is far cheaper than an SVD.
+    if len(weight) < weight.shape[1]:
+        gram = weight @ weight.T
+        values = np.linalg.eigvalsh(gram)
+        if values[0] > 1e-7 * values[-1]:
+            return -np.linalg.solve(gram, bias) @ weight
     return -np.linalg.lstsq(weight, bias, rcond=float(np.finfo(np.float32).eps))[0]
 
 

@@ -49,7 +49,7 @@ def test_the_released_logits_give_the_published_figures(store, reference_data):
     both = published.join(ours, on=["model", "detector", "dataset", "metric"])
     assert len(both) == len(published)
     assert (100 * both["value"] - both["percent"]).abs().max() <= 0.03
-    assert any("Skipped s1, s2, s3 for plain, oe" in note for note in results.info.notes)
+    assert any("Skipped s1, s2, s3 for oe, plain" in note for note in results.info.notes)
 
 
 def test_metrics_follow_from_the_arrays(store, monkeypatch):

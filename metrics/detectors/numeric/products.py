@@ -81,9 +81,21 @@ def _aligned(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
 def _multiply(rows: np.ndarray, packed: np.ndarray, out: np.ndarray) -> None:
     for panel in range(len(packed)):
         depth = _depth_without_zeros(packed, panel)
+        used = _columns_without_zeros(packed, panel, depth)
+        if used < PANEL:
+            out[:, panel * PANEL + used : (panel + 1) * PANEL] = 0
         for start in range(0, depth, _DEPTH):
             for row in range(0, len(rows), _TILE_ROWS):
-                _add_tile(rows, packed, out, row, panel, start, min(start + _DEPTH, depth))
+                _add_tile(rows, packed, out, row, panel, used, start, min(start + _DEPTH, depth))
+
+
+@kernel()
+def _columns_without_zeros(packed: np.ndarray, panel: int, depth: int) -> int:
+    for used in range(PANEL, 0, -1):
+        for term in range(depth):
+            if packed[panel, term, used - 1] != 0:
+                return used
+    return 0
 
 
 @kernel()
@@ -99,13 +111,21 @@ def _depth_without_zeros(packed: np.ndarray, panel: int) -> int:
 
 @intrinsic
 def _add_tile(
-    typing: Any, rows: Any, packed: Any, out: Any, row: Any, panel: Any, start: Any, stop: Any
+    typing: Any,
+    rows: Any,
+    packed: Any,
+    out: Any,
+    row: Any,
+    panel: Any,
+    used: Any,
+    start: Any,
+    stop: Any,
 ) -> Any:
     """Adds terms `start:stop` of a few rows times one panel to `out`; the first terms overwrite it.
 
     Numba has no vector type and will not keep a tile of sums in registers, so this is LLVM IR.
     """
-    return types.void(rows, packed, out, *[types.intp] * 4), _emit_tile
+    return types.void(rows, packed, out, *[types.intp] * 5), _emit_tile
 
 
 def _emit_tile(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
@@ -113,7 +133,7 @@ def _emit_tile(context: Any, builder: Any, signature: Any, arguments: Any) -> No
         context.make_array(kind)(context, builder, value)
         for kind, value in zip(signature.args[:3], arguments, strict=False)
     )
-    first_row, panel, start, stop = arguments[3:]
+    first_row, panel, used, start, stop = arguments[3:]
     bits = signature.args[0].dtype.bitwidth
     lanes = 8 * _VECTOR_BYTES // bits
     vector = ir.VectorType(context.get_value_type(signature.args[0].dtype), lanes)
@@ -143,7 +163,7 @@ def _emit_tile(context: Any, builder: Any, signature: Any, arguments: Any) -> No
     exists = [builder.icmp_signed("<", number, shape_of(rows)[0]) for number in numbers]
     sources = [builder.select(e, n, first_row) for e, n in zip(exists, numbers, strict=True)]
     sums = [[cgutils.alloca_once(builder, vector) for _ in range(across)] for _ in numbers]
-    columns = cgutils.for_range_slice(builder, index(0), index(PANEL), index(across * lanes))
+    columns = cgutils.for_range_slice(builder, index(0), used, index(across * lanes))
     with columns as (column, _):
         for row_sums in sums:
             for total in row_sums:
