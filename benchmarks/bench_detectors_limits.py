@@ -42,6 +42,7 @@ def fused_logit_scores() -> Iterator[Line]:
     logits = np.random.default_rng(0).standard_normal((100_000, 1000), np.float32) * 3
     names = ("msp", "max_logit", "energy", "entropy")
     ours = [create_detector(name) for name in names]
+    score_all(ours, Rows({"logits": logits[:9]}, Head()))  # compiles the kernels
     seconds, (scores,) = settled_time(lambda: score_all(ours, Rows({"logits": logits}, Head())))
     theirs = peers(np.zeros((1000, 1), np.float32), np.zeros(1000, np.float32), 1, 1)
     tensor, work = torch.from_numpy(logits), "msp, max_logit, energy, entropy, 100k × 1,000"

@@ -72,13 +72,11 @@ def bootstrap_lines() -> Iterator[Line]:
     ours = metrics.bootstrap(a, r)
     own = best_time(partial(metrics.bootstrap, a, r))
 
-    def peer(method: str) -> None:
-        found = rapidstats.Bootstrap(1000, seed=0, sampling_method=method).roc_auc(*pooled(a, r))
+    def peer() -> None:  # its other sampling method, poisson, crashes at this size
+        found = rapidstats.Bootstrap(1000, seed=0).roc_auc(*pooled(a, r))
         np.testing.assert_allclose([ours.low, ours.value, ours.high], found, atol=6e-4)
 
-    for method in ("multinomial", "poisson"):
-        theirs = best_time(partial(peer, method))
-        yield Line("1,000 bootstrap AUROCs, 100k", own, theirs, f"rapidstats, {method}", 10)
+    yield Line("1,000 bootstrap AUROCs, 100k", own, best_time(peer), "rapidstats", 10)
 
 
 def peer_lines() -> Iterator[Line]:

@@ -17,8 +17,8 @@ from oodlake.metrics.inputs import as_scores, as_vector, kernel_type, refuse_nan
 from oodlake.metrics.kernels import cores, kernel, parallel_map
 from oodlake.metrics.samples import Sorted
 
-#: Below this many rows, handing work to threads costs more than it saves.
-_ROWS_FOR_THREADS = 200_000
+#: Below these, handing a merge or a sort to threads costs more than it saves.
+_ROWS_FOR_THREADS, _BYTES_FOR_THREADS = 200_000, 600_000
 _STRETCHES = 8
 
 
@@ -45,7 +45,7 @@ def auroc(accept: ArrayLike, reject: ArrayLike) -> float | None:
         for stretch in _split(ours, _threads(rows))
         for theirs in pieces[len(a_pieces) :]
     ]
-    lead = sum(_map(lambda both: _wins(*both) - _wins(*both[::-1]), merges, rows))
+    lead = sum(_map(lambda both: _wins(*both) - _wins(*both[::-1]), merges, _threads(rows) > 1))
     return (pairs + lead) / (2 * pairs)
 
 
@@ -128,15 +128,16 @@ def _sort(named: list[tuple[str, np.ndarray]], dtype: np.dtype) -> list[np.ndarr
             refuse_nan(scores[-1], side[0])
         return scores
 
-    return _map(sort, named, sum(scores.size for _, scores in named))
+    size = dtype.itemsize * sum(scores.size for _, scores in named)
+    return _map(sort, named, threaded=size >= _BYTES_FOR_THREADS)
 
 
 def _threads(rows: int) -> int:
     return cores() if rows >= _ROWS_FOR_THREADS else 1
 
 
-def _map(function: Callable[[Any], Any], items: Iterable[Any], rows: int) -> list[Any]:
-    return parallel_map(function, items) if _threads(rows) > 1 else list(map(function, items))
+def _map(function: Callable[[Any], Any], items: Iterable[Any], threaded: bool) -> list[Any]:
+    return parallel_map(function, items) if threaded else list(map(function, items))
 
 
 def _split(array: np.ndarray, pieces: int) -> list[np.ndarray]:
