@@ -1,6 +1,7 @@
 """The `oodlake` command. Each sub-command is a module here with `configure` and `run`."""
 
 import argparse
+import io
 import keyword
 import sys
 from collections.abc import Sequence
@@ -32,6 +33,8 @@ COMMANDS = {
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs one command. Returns 0 when done, 1 when a check failed and 2 on bad input."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name may lie outside the locale's alphabet
+        sys.stdout.reconfigure(errors="backslashreplace")
     words = list(sys.argv[1:] if argv is None else argv)
     parser = argparse.ArgumentParser(
         prog="oodlake", description="Judge out-of-distribution detectors."
