@@ -36,7 +36,7 @@ class Guard:
 
     detector: Detector
     head: Head = field(repr=False)
-    #: All that the file says beside its arrays; docs/guard.md lists the keys.
+    #: All that the file says beside its arrays; docs/formats.md lists the keys.
     record: dict[str, Any] = field(repr=False)
 
     @cached_property

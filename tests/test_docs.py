@@ -15,7 +15,7 @@ from pathlib import Path
 import pytest
 
 import oodlake
-from tests.studies import write_study
+from tests.studies import write_images, write_study
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -27,6 +27,8 @@ each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 def finished_study(tmp_path_factory):
     study = write_study(tmp_path_factory.mktemp("docs"))
     oodlake.run(study)
+    write_images(study.parent / "photos/known/n01440764", 4, 4, labelled=False)
+    write_images(study.parent / "photos/novel", 4, 5, labelled=False)
     return study.parent
 
 
@@ -36,6 +38,8 @@ def test_the_examples_run(page, finished_study, tmp_path, monkeypatch, cli):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
     oodlake.run("study.toml")  # the copy's results now name the copy's store and images
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delitem(sys.modules, "net", raising=False)
     namespace = {"__name__": "example"}
     monkeypatch.setitem(sys.modules, "example", type(sys)("example"))
     for skipped, language, code in BLOCK.findall(page.read_text()):
@@ -58,6 +62,11 @@ def run_line(line, cli):
         assert done.status == 0, f"{line}\n{done.out}{done.err}"
     else:
         subprocess.run(line, shell=True, check=True)
+
+
+def test_the_table_of_detectors_is_what_they_declare(cli):
+    assert cli("detectors", "--format", "markdown").out in (ROOT / "docs/detectors.md").read_text()
+    assert "k = 50 (auto: 50, 100," in cli("detectors", "knn").out
 
 
 @each_page

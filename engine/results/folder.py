@@ -1,4 +1,4 @@
-"""The results folder: three Parquet files and results.json. docs/results.md has the format."""
+"""The results folder: three Parquet files and results.json. docs/formats.md has the format."""
 
 import json
 import uuid

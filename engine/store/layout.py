@@ -1,4 +1,4 @@
-"""Where things lie in a store, and the records that name them. docs/store.md has the format."""
+"""Where things lie in a store, and the records that name them. docs/formats.md has the format."""
 
 import io
 import json
