@@ -2,14 +2,12 @@
 
 import logging
 import shutil
+import sys
 import tempfile
 import zipfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO
-
-from rich.console import Console
-from rich.progress import DownloadColumn, Progress
 
 from oodlake.data_manifests.catalogue import Download, Manifest
 from oodlake.data_manifests.description import Dataset
@@ -44,12 +42,8 @@ def _fetch(item: Download, home: Path, tell: Callable[[str], None]) -> Path:
         return file
     tell(f"Downloading {item.url}")
     pooch.get_logger().setLevel(logging.WARNING)
-    console = Console(stderr=True)
-    columns = (*Progress.get_default_columns(), DownloadColumn())
     try:
-        with Progress(*columns, console=console, disable=not console.is_terminal) as progress:
-            downloader = pooch.HTTPDownloader(progressbar=_Bar(progress))  # type: ignore[arg-type]
-            pooch.retrieve(item.url, item.checksum, file.name, home, downloader=downloader)
+        pooch.retrieve(item.url, item.checksum, file.name, home, progressbar=sys.stderr.isatty())
     except OSError as error:  # those of requests too
         raise DatasetError(
             f"Cannot download {item.url} ({error}). Try again, or put the file in {home} yourself."
@@ -62,24 +56,6 @@ def _fetch(item: Download, home: Path, tell: Callable[[str], None]) -> Path:
     if item.checksum is None:
         tell(f"No checksum is known for {file.name}, so only its layout and count are checked.")
     return file
-
-
-class _Bar:
-    """A rich progress bar with the methods of tqdm's that pooch calls."""
-
-    total = 0
-
-    def __init__(self, progress: Progress) -> None:
-        self._progress, self._task = progress, progress.add_task("", total=None)
-
-    def update(self, count: int) -> None:
-        self._progress.update(self._task, advance=count, total=self.total or None)
-
-    def reset(self) -> None:
-        self._progress.reset(self._task)
-
-    def close(self) -> None:
-        self._progress.stop_task(self._task)
 
 
 def _unpack(archive: Path, home: Path) -> None:

@@ -5,6 +5,7 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -206,6 +207,14 @@ def _right_classes(
     return right
 
 
+def labelling_of(dataset: Dataset) -> dict[str, Any]:
+    """The keys that say what the set's labels mean, with no file left to read."""
+    if dataset.labels is False:
+        return {"labels": False}
+    is_mapped = dataset.label_map and dataset.role != "semantic"
+    return {"label_map": dict(_read_label_map(dataset))} if is_mapped else {}
+
+
 def _read_label_map(dataset: Dataset) -> dict[str, list[Written]]:
     mapping: dict[str, list[Written]] = defaultdict(list)
     if isinstance(dataset.label_map, str):
@@ -222,5 +231,5 @@ def _read_label_map(dataset: Dataset) -> dict[str, list[Written]]:
     for label, targets in (dataset.label_map or {}).items():
         if targets == ():
             raise DatasetError(f"Data set {dataset.name!r}: give {label!r} a class in `label_map`.")
-        mapping[str(label)] += targets if isinstance(targets, tuple) else [targets]
+        mapping[str(label)] += targets if isinstance(targets, tuple | list) else [targets]
     return mapping

@@ -50,6 +50,7 @@ class S3Location(Location):
             raise FileNotFoundError(f"{self} does not exist.") from None
         except (BaseError, OSError) as error:
             reason = str(error).partition("\n\nDebug source")[0]
+            reason = re.sub(r"//[^/\s]*@", "//", reason)  # a password in the endpoint
             for name, value in settings:  # servers echo the key in their refusals
                 if value and re.search("KEY|TOKEN", name):
                     reason = reason.replace(value, f"${name}")

@@ -4,7 +4,7 @@ import csv
 import io
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import chain, islice
 from typing import TYPE_CHECKING, TextIO
@@ -48,6 +48,10 @@ def read_list(source: Where | Sequence[object]) -> list[str]:
     Empty lines and comments (`# ...`) are skipped, and a spreadsheet's quotes are taken off.
     """
     if not isinstance(source, str | os.PathLike | Location):
+        if isinstance(source, Mapping | set | frozenset) or not isinstance(source, Iterable):
+            raise DatasetError(
+                f"Give the names as a list, in order, not as {type(source).__name__}."
+            )
         return [str(entry) for entry in source]
     with open_text(source) as file:
         lines = [line.strip() for line in file]

@@ -39,13 +39,16 @@ def export_guard(
     the store is now, if it has moved. `code` is the class of your own detector, or its
     "python:MODULE:CLASS".
     """
-    results = results if isinstance(results, Results) else load_results(results)
+    results = load_results(results)
     model = _chosen("model", model, list(results.detectors()))
     alias = _chosen("detector", detector, results.detectors()[model])
     origin = results.info.origin["models"][model]
     record, fit = ModelRecord(**origin["record"]), origin["fits"][alias]
     layout = Layout(locate(store or results.info.origin["store"]))
-    layout.require()
+    if not layout.root.children():
+        raise ResultsError(
+            f"There is no store at {layout.root}. Say where it is now, with --store."
+        )
     state = {} if fit["is_stateless"] else fit["entry"] and layout.cache.state(fit["entry"], {})
     if state is None:
         raise ResultsError(
@@ -60,6 +63,7 @@ def export_guard(
         "alias": alias,
         "detector": fit["detector"],
         "companions": fit["companions"],
+        "geometry": origin["geometry"],
         "widths": origin["widths"],
         "head": record.head,
         "odin_temperature": record.odin_temperature,
@@ -90,7 +94,7 @@ def _calibration(
 ) -> dict[str, Any]:
     if reference not in REFERENCES:
         raise ResultsError(f"The reference is id or id+, not {reference!r}.")
-    id_name = next(dataset.name for dataset in results.info.datasets if dataset.role == "id")
+    id_name = results.info.id_set
     sets = results.scored_sets(model, [alias])
     id_set = next(s for s in sets if s.dataset == id_name and s.classes is None)
     scores, rows = id_set.scores[alias], id_set.rows

@@ -11,7 +11,8 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from oodlake.data_manifests.locations import DiskLocation, locate
+from oodlake.data_manifests.description import Geometry
+from oodlake.data_manifests.locations import DiskLocation, Location, locate
 from oodlake.data_manifests.user_code import code_digest
 from oodlake.errors import ArrayError, ResultsError
 from oodlake.metrics.detectors import Detector, Head, Rows, configure, detector_class
@@ -65,6 +66,11 @@ class Guard:
     def base(self) -> str | None:
         return self.record["base"]  # type: ignore[no-any-return]
 
+    @property
+    def geometry(self) -> Geometry | None:
+        """The ID set's own resize and crop, under which the threshold was set."""
+        return self.record["geometry"] and Geometry.parse(self.record["geometry"], "The guard")
+
     def score(self, **arrays: Any) -> np.ndarray:
         """The scores of `logits` and `features`, or of whatever else `Detector.score` takes."""
         return self.judge(**arrays).score
@@ -95,6 +101,8 @@ class Guard:
         return Verdicts(prediction, score, score >= self.threshold)
 
     def save(self, path: str | os.PathLike[str]) -> None:
+        if (entry := locate(path).stat()) and entry.size and not _holds_guard(locate(path)):
+            raise ResultsError(f"{path} exists, and is no guard. Name another file.")
         arrays = {f"state.{name}": value for name, value in self.detector.state.items()}
         head = {"weight": self.head.weight, "bias": self.head.bias}
         arrays |= {name: value for name, value in head.items() if value is not None}
@@ -109,6 +117,11 @@ class Guard:
             file.chmod(mode)
 
         locate(path).write_with(write)
+
+
+def _holds_guard(file: Location) -> bool:
+    with file.open() as stream:
+        return _METADATA_KEY.encode() in stream.read(1 << 20)
 
 
 def _as_rows(values: Any, name: str, width: int) -> np.ndarray:

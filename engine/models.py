@@ -1,18 +1,38 @@
 """The description of a model in a study. Building one is the job of `oodlake.extract`."""
 
+import re
+from collections.abc import Sequence
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, StringConstraints
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    PositiveFloat,
+    PositiveInt,
+    StringConstraints,
+    field_validator,
+)
 
 from oodlake.data_manifests.description import Geometry
 from oodlake.data_manifests.schema import Description, PathOrUrl
+from oodlake.errors import ModelError, some_of
 
 HeadKind = Literal["plain", "background", "shared", "discriminator"]
+_SECRET = re.compile(r"(hf_|(use_)?auth_|access_|api_)?token|.*(password|secret|api_?key).*", re.I)
 
 
 def output_count(head: HeadKind, n_classes: int) -> int:
     """The columns of a head of this kind."""
     return 1 if head == "discriminator" else n_classes + (head != "plain")
+
+
+def refuse_reordering(given: Sequence[str], recorded: Sequence[str] | None) -> None:
+    """Other names may translate the recorded ones, but the same in another order are a slip."""
+    if recorded and list(given) != list(recorded) and sorted(given) == sorted(recorded):
+        raise ModelError(
+            f"the weights record their classes in another order than `class_names`: "
+            f"{some_of(recorded)}. Leave that key out."
+        )
 
 
 class Preprocess(Geometry):
@@ -57,6 +77,17 @@ class Model(Description):
     family: str | None = None
     batch_size: PositiveInt | None = None
     compile: bool = False
+
+    @field_validator("args")
+    @classmethod
+    def _no_secrets(cls, args: dict[str, Any]) -> dict[str, Any]:
+        for key, value in args.items():
+            if isinstance(value, str) and _SECRET.fullmatch(key):
+                raise ValueError(
+                    f"{key} would be written into the store, the results and guards. Pass it in an "
+                    "environment variable, such as HF_TOKEN."
+                )
+        return args
 
     @property
     def is_imported(self) -> bool:

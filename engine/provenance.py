@@ -10,6 +10,7 @@ import polars as pl
 from oodlake.data_manifests.description import Dataset
 from oodlake.data_manifests.digests import digested_listing
 from oodlake.data_manifests.images import ImageSet
+from oodlake.data_manifests.labels import labelling_of
 from oodlake.data_manifests.locations import locate
 from oodlake.data_manifests.text_files import read_list
 from oodlake.errors import DamagedError, StoreError, some_of
@@ -25,6 +26,7 @@ EXTRACT_AGAIN = "Run `oodlake extract` or `oodlake run` on the study."
 def build_record(
     study: Study,
     model: Model,
+    checkpoint_digest: str | None,
     identity: dict[str, Any],
     files: Iterable[Path],
     notes: Sequence[str],
@@ -36,11 +38,28 @@ def build_record(
         "recipe": _recipe(model),
         "description": model.model_dump(mode="json", exclude_defaults=True),
         "base": str(study.base),
-        "checkpoint": model.checkpoint and file_digest(locate(model.checkpoint)),
+        "store": locate(study.store).url,
+        "checkpoint": checkpoint_digest,
         "written_checkpoint": study.written("models", model.name, "checkpoint"),
         "files": {_portable(path, study): file_digest(locate(path)) for path in sorted(own_files)},
         "notes": list(notes),
     }
+
+
+def checkpoint_digest(checkpoint: str | None) -> str | None:
+    return checkpoint and file_digest(locate(checkpoint))
+
+
+def changed_file(record: ModelRecord, base: Path) -> str | None:
+    """A file of the model's code that is here, and is not the one that made its outputs."""
+    for path, digest in (record.build or {})["files"].items():
+        if file_digest(locate(base / path)) not in (None, digest):
+            return path  # type: ignore[no-any-return]
+    return None
+
+
+def is_own(record: StudyRecord, study: Study) -> bool:
+    return (record.path, record.variables) == (str(study.path), study.variables)
 
 
 def _portable(path: str, study: Study) -> str:
@@ -56,7 +75,7 @@ def _recipe(model: Model) -> str:
 
 def _candidates(studies: Sequence[StudyRecord], study: Study) -> list[list[StudyRecord]]:
     """The study's own record is asked first. Others serve a study that was moved or copied."""
-    own = [record for record in studies if record.path == str(study.path)]
+    own = [record for record in studies if is_own(record, study)]
     return [own, [record for record in studies if record not in own]]
 
 
@@ -65,7 +84,7 @@ def find_model(
 ) -> tuple[ModelRecord, list[str]]:
     """The stored network that `model` describes, and what of it could not be checked."""
     recipe = _recipe(model)
-    checkpoint = model.checkpoint and file_digest(locate(model.checkpoint))
+    checkpoint = checkpoint_digest(model.checkpoint)
     written = study.written("models", model.name, "checkpoint")
 
     def change(record: ModelRecord) -> str | None:
@@ -73,19 +92,33 @@ def find_model(
         lost_names = model.class_names is None and "class_names" in build["description"]
         if build["recipe"] != recipe or lost_names:
             return "its description"
-        if (checkpoint and checkpoint != build["checkpoint"]) or (
-            not checkpoint and written != build["written_checkpoint"]
-        ):
-            return f"its checkpoint {model.checkpoint}"
-        for path, digest in build["files"].items():
-            if file_digest(locate(study.base / path)) not in (None, digest):
-                return path  # type: ignore[no-any-return]
-        return None
+        if checkpoint:
+            is_same = checkpoint == build["checkpoint"]
+        else:  # it is elsewhere, and a variable may have moved its folder
+            paths = model.checkpoint, build["description"].get("checkpoint")
+            is_same = written == build["written_checkpoint"]
+            is_same &= len({Path(path or "").name for path in paths}) == 1
+        return changed_file(record, study.base) if is_same else f"its checkpoint {model.checkpoint}"
+
+    def is_a_neighbours(record: ModelRecord, other: StudyRecord) -> bool:
+        """Equal factories in two projects that share a store may well load unequal weights."""
+        build = record.build or {}
+        return (
+            (model.source or "").startswith("python:")
+            and not model.checkpoint
+            and build["base"] != str(study.base)
+            and build["store"] == locate(study.store).url
+            and Path(other.path).exists()
+            and any((study.base / path).exists() for path in build["files"])
+        )
 
     own, others = _candidates(studies, study)
     mine = [record.models[model.name] for record in own if model.name in record.models]
     matches = [record for record in mine if not change(record)] or [
-        record for other in own + others for record in other.models.values() if not change(record)
+        record
+        for other in own + others
+        for record in other.models.values()
+        if not change(record) and not is_a_neighbours(record, other)
     ]
     if not matches:
         if mine:
@@ -138,6 +171,8 @@ def set_record(layout: Layout, study: Study, dataset: Dataset, listing: pl.DataF
         dataset.selection(),
         view_of(dataset),
         dataset.skip_unreadable,
+        labelling_of(dataset),
+        dataset.classes is not None,
     )
 
 
@@ -160,11 +195,13 @@ def find_set(
         first = found[0][1]
         for _, entry in found[1:]:
             if not _same_images(layout, first, entry) or (
-                not dataset.has_images and entry.view != first.view
+                not dataset.has_images
+                and (entry.view, entry.labelling) != (first.view, first.labelling)
             ):
                 raise StoreError(
                     f"The studies {some_of(path for path, _ in found)} mean different images by "
-                    f"{dataset.name!r}. Evaluate one of those studies."
+                    f"{dataset.name!r}. Evaluate one of those studies, or `oodlake gc --forget` "
+                    "one that is gone."
                 )
         return first
     if dataset.has_images:

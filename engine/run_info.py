@@ -71,3 +71,8 @@ class RunInfo:
             notes=tuple(table["notes"]),
             origin=table["origin"],
         )
+
+
+def is_reserved(name: str) -> bool:
+    """Whether the results use this name for a row over several sets."""
+    return name in ("all", "mean") or name.startswith("mean:")

@@ -1,6 +1,7 @@
 """A study: which models, data sets and detectors. A file and Python's arguments both make one."""
 
 import os
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,6 +13,7 @@ from oodlake.data_manifests.description import Dataset, Role
 from oodlake.data_manifests.schema import Description, PathOrUrl, read_toml
 from oodlake.errors import StudyError
 from oodlake.models import Model
+from oodlake.run_info import is_reserved
 
 MAX_BOOTSTRAP = 100_000
 
@@ -78,7 +80,7 @@ class Study:
                 )
             if dataset.role == "fit" and dataset.tune:
                 raise StudyError(f"{self.title}: the fit set {name!r} cannot be a tune set.")
-            if dataset.name in ("all", "mean") or dataset.name.startswith("mean:"):
+            if is_reserved(dataset.name):
                 raise StudyError(f"{self.title}: results use the name {name!r}. Rename that set.")
         for tune, kind in ((False, "reported"), (True, "tune")):
             count = len(self.sets("id", tune=tune))
@@ -95,6 +97,17 @@ class Study:
     def base(self) -> Path:
         """Where relative paths and the user's own modules are looked for."""
         return self.path.parent if self.path else Path.cwd()
+
+    @property
+    def variables(self) -> dict[str, str]:
+        """The environment variables in the paths of its models and data sets."""
+        paths = [
+            table.get(key)
+            for section, key in (("models", "checkpoint"), ("datasets", "path"))
+            for table in self.tables.get(section, {}).values()
+        ]
+        names = re.findall(r"\$\{?(\w+)", " ".join(filter(None, paths)))
+        return {name: os.environ[name] for name in names if name in os.environ}
 
     def sets(self, *roles: Role, tune: bool = False) -> list[Dataset]:
         """The sets with these roles (by default all but `fit`), the ID set first."""

@@ -116,7 +116,7 @@ class GuardedModel:
                 "This guard does not record its model's preprocessing. Pass a tensor that is "
                 "already preprocessed."
             )
-        reader, inputs = self._network.reader(None, exif=True), []
+        reader, inputs = self._network.reader(self.guard.geometry, exif=True), []
         for number, image in enumerate(images, first):
             is_path = isinstance(image, str | os.PathLike)
             try:

@@ -20,6 +20,8 @@ from oodlake.extract.network import Network, blaming
 from oodlake.extract.preprocessing import UserReader
 from oodlake.extract.records import Batch, Item, Unreadable
 from oodlake.extract.runners import Runner, open_runner
+from oodlake.metrics.inputs import as_count
+from oodlake.metrics.kernels import cores
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -46,6 +48,8 @@ def forward(
     `workers` is the number of decoding processes; 0 decodes in threads, and None chooses.
     Closing the iterator stops every thread and process.
     """
+    if workers is not None:
+        as_count(workers, "workers", 0)
     readers = [network.reader(geometry, exif) for network in networks]
     with ExitStack() as stack:
         programs = [network.program for network in networks]
@@ -75,8 +79,7 @@ def overlapped(work: Callable[[T], R], jobs: Iterable[T], threads: int) -> Gener
 def _decoded(
     items: Iterable[Item], readers: Sequence[Reader], exif: bool, workers: int | None
 ) -> Generator[Piece | Unreadable, None, None]:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    threads = workers or cores or 1
+    threads = workers or cores()
     first_in_process: float = 0 if workers else _CHUNKS_BEFORE_PROCESSES
     # A user's function cannot be sent to another process.
     stays_here = os.name != "posix" or any(isinstance(reader, UserReader) for reader in readers)

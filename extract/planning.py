@@ -1,7 +1,7 @@
 """Works out which images of a study still have to go through which network."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
@@ -72,12 +72,20 @@ def plan(study: Study, share: tuple[int, int] = (0, 1)) -> Plan:
     if all(model.is_imported for model in study.models.values()):
         return Plan([], {}, {}, [])
     layout = Layout(locate(study.store))
-    choices = choices_of(study)
+    choices = choices_of(study, _imported_scores(layout, study))
     for name, dataset in study.datasets.items():
         if not dataset.has_images:
             raise StudyError(f"{study.title}: [datasets.{name}] needs a path to its images.")
     images = {name: open_images(dataset) for name, dataset in study.datasets.items()}
+    # Hashed first, so that a file that is replaced meanwhile cannot vouch for the old weights.
+    digests = {n: provenance.checkpoint_digest(m.checkpoint) for n, m in study.models.items()}
     networks = load_networks(study)
+    builds = [
+        provenance.build_record(
+            study, study.models[n.name], digests[n.name], n.identity, n.files, n.notes
+        )
+        for n in networks
+    ]
     heads = [_head(study, network) for network in networks]
     for network, head in zip(networks, heads, strict=True):
         n_classes = head.n_classes(network.widths["logits"])
@@ -95,11 +103,13 @@ def plan(study: Study, share: tuple[int, int] = (0, 1)) -> Plan:
         for name, dataset in study.datasets.items()
     }
     layout.mark()
-    models = {n.name: _record(layout, study, n, h) for n, h in zip(networks, heads, strict=True)}
+    models = {
+        n.name: _record(layout, n, h, b) for n, h, b in zip(networks, heads, builds, strict=True)
+    }
     sets = {
         n: provenance.set_record(layout, study, d, listings[n]) for n, d in study.datasets.items()
     }
-    record = StudyRecord(str(study.path), models, sets)
+    record = StudyRecord(str(study.path), study.variables, models, sets)
     if record.digest not in {old.digest for old in earlier}:
         layout.put_study(record)
     return Plan(networks, images, listings, _missing(layout, study, record, listings, share))
@@ -110,8 +120,17 @@ def _head(study: Study, network: "Network") -> Head:
     return Head(network.head, network.weight, network.bias, odin.temperature if odin else None)
 
 
-def _record(layout: Layout, study: Study, network: "Network", head: Head) -> ModelRecord:
-    model = study.models[network.name]
+def _imported_scores(layout: Layout, study: Study) -> set[str]:
+    return {
+        name.removeprefix("score.")
+        for model in study.models.values()
+        for commit in (layout.imported_sets(model.name).values() if model.is_imported else ())
+        for name in commit["layout"]["widths"]
+        if name.startswith("score.")
+    }
+
+
+def _record(layout: Layout, network: "Network", head: Head, build: dict[str, Any]) -> ModelRecord:
     return ModelRecord(
         network.name,
         network.head,
@@ -120,7 +139,7 @@ def _record(layout: Layout, study: Study, network: "Network", head: Head) -> Mod
         None if network.class_names is None else list(network.class_names),
         network.weights_digest,
         head.odin_temperature,
-        provenance.build_record(study, model, network.identity, network.files, network.notes),
+        build,
     )
 
 

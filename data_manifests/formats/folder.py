@@ -45,4 +45,5 @@ def _is_image(file: Location) -> bool:
         with file.open() as stream:
             return trees.starts_like_image(stream.read(trees.SIGNATURE_BYTES))
     except FileNotFoundError:
-        return False
+        # It may have been a whole class, on a disk that is not mounted.
+        raise DatasetError(f"{file} is a link to nothing. Mend it, or remove it.") from None

@@ -6,9 +6,8 @@ from pathlib import Path
 
 from oodlake.cli import options
 from oodlake.data_manifests.locations import locate
-from oodlake.errors import StoreError, suggest
 from oodlake.store.layout import Layout
-from oodlake.store.upkeep import GRACE_HOURS, find_garbage
+from oodlake.store.upkeep import GRACE_HOURS, find_garbage, forget
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -31,11 +30,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     layout = Layout(locate(arguments.store))
     if arguments.forget:
-        path = os.path.normpath(arguments.forget.absolute())
-        if layout.study_file(path).stat() is None:
-            known = (study.path for study in layout.studies())
-            raise StoreError(f"The store has no study {path}. {suggest(path, known)}")
-        layout.study_file(path).delete()
+        forget(layout, os.path.normpath(arguments.forget.absolute()))
     garbage = find_garbage(layout, arguments.grace, arguments.cache)
     for location in () if arguments.dry_run else garbage.locations:
         location.delete()

@@ -3,11 +3,14 @@
 import argparse
 from dataclasses import replace
 from pathlib import Path
-from typing import get_args
+from typing import Any, get_args
+
+import numpy as np
 
 from oodlake.cli import options
 from oodlake.cli.array_files import Column, batches, open_column, open_columns
-from oodlake.errors import ArrayError, some_of
+from oodlake.data_manifests.text_files import read_list
+from oodlake.errors import ArrayError, StoreError, some_of
 from oodlake.models import HeadKind
 from oodlake.store import Store
 from oodlake.store.batches import as_numbers
@@ -44,13 +47,15 @@ def run(arguments: argparse.Namespace) -> int:
         "head": arguments.head,
         "weight": arguments.weight and open_column(arguments.weight, "weight").whole(),
         "bias": arguments.bias and open_column(arguments.bias, "bias").whole(),
-        "class_names": arguments.class_names,
+        "class_names": arguments.class_names and read_list(arguments.class_names),
     }
     given = {key: value for key, value in described.items() if value is not None}
     store = Store(arguments.store)
     is_new = not store.layout.import_folder(arguments.model).children()
-    if is_new or given:
+    if is_new:
         store.add_model(arguments.model, **given)
+    elif given:
+        _describe_again(store, arguments, given)
     mode = {"append": arguments.append, "replace": arguments.replace}
     try:
         store.add_batches(arguments.model, arguments.dataset, batches(columns), **mode)
@@ -61,6 +66,24 @@ def run(arguments: argparse.Namespace) -> int:
     n_rows = next(iter(columns.values())).shape[0]
     print(f"Imported {n_rows:,} rows of {', '.join(columns)} into {arguments.store}")
     return 0
+
+
+def _describe_again(store: Store, arguments: argparse.Namespace, given: dict[str, Any]) -> None:
+    """Adds to a model's description. It changes only along with all the model's outputs."""
+    layout, name = store.layout, arguments.model
+    record = layout.imported_model(layout.import_folder(name))
+    weight, bias = layout.array(record.weight), layout.array(record.bias)
+    known: dict[str, Any] = {"weight": weight, "bias": bias, "class_names": record.class_names}
+    known |= {"head": record.head, "digest": record.weights_digest}
+    replaces_all = arguments.replace and set(layout.imported_sets(name)) <= {arguments.dataset}
+    for key, value in given.items():
+        if not (replaces_all or known[key] is None or np.array_equal(known[key], value)):
+            raise StoreError(
+                f"Model {name!r} has outputs of another {key}. Import these under another name."
+            )
+    if replaces_all and "weight" in given:
+        known["bias"] = None
+    store.add_model(name, **known | given, replace=True)
 
 
 def _columns(arguments: argparse.Namespace) -> dict[str, Column]:

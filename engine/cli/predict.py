@@ -51,7 +51,8 @@ def run(arguments: argparse.Namespace) -> int:
     network = _network(guard, arguments)
     unreadable: dict[int, str] = {}
     items = _items(images, unreadable)
-    results: Any = forward([network], items, device=arguments.device, workers=arguments.workers)
+    hardware = {"device": arguments.device, "workers": arguments.workers}
+    results: Any = forward([network], items, geometry=guard.geometry, **hardware)
     with closing(results):
         table = _table(guard, keys, _blocks(results, unreadable))
     text = render(table, "csv")

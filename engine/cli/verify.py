@@ -23,7 +23,7 @@ def run(arguments: argparse.Namespace) -> int:
             outcome = "It was imported, so it is kept: restore it, or import it again with replace."
         elif arguments.repair:
             for location in damage.remade:
-                location.delete()
+                survey.layout.drop(location)
             outcome = "Dropped: the next run makes it again."
         else:
             outcome = "--repair drops it, so that the next run makes it again."

@@ -1,7 +1,7 @@
 """`oodlake.evaluate`: a study given as Python's arguments."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from oodlake.data_manifests.description import Dataset, Role
@@ -41,6 +41,8 @@ def evaluate(
     """
     layout = (store if isinstance(store, Store) else Store(store)).layout
     layout.require()
+    if not isinstance(tune, Mapping | None):
+        raise StudyError('tune is a dict of sets by role, as {"id": "held_out"}.')
     for role in tune or ():
         if role not in _TUNE_ROLES:
             raise StudyError(f"tune has an unknown key {role!r}. {suggest(role, _TUNE_ROLES)}")
@@ -66,7 +68,8 @@ def evaluate(
 def _listed(value: Any) -> list[Any]:
     if value is None:
         return []
-    return [value] if isinstance(value, str | Mapping | Dataset) else list(value)
+    is_several = isinstance(value, Iterable) and not isinstance(value, str | Mapping | Dataset)
+    return list(value) if is_several else [value]
 
 
 def _described(role: Role, sets: Sets, tune: bool = False) -> Iterator[Dataset]:

@@ -9,6 +9,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, get_args, get_origin
 
+import numpy as np
+
 from oodlake.data_manifests.user_code import code_digest, load_object
 from oodlake.errors import DetectorError, StudyError, some_of, suggest
 from oodlake.metrics.detectors import Detector, Head, configure, detector_class
@@ -77,9 +79,10 @@ class Choice:
 def choices_of(study: Study, ready_made: Collection[str] = ()) -> list[Choice]:
     """Checks every entry. `ready_made` are the names of imported scores."""
     entries = study.settings.detectors
+    defaults = (*DEFAULT_DETECTORS, *map(_alias_of_score, sorted(ready_made)))
     choices = [
         _choice(_as_table(entry, ready_made), study, is_asked_for=entries is not None)
-        for entry in entries or [*DEFAULT_DETECTORS, *sorted(ready_made)]
+        for entry in entries or [{"name": name} for name in defaults]
     ]
     aliases = [choice.alias for choice in choices]
     if twice := [alias for alias in aliases if aliases.count(alias) > 1]:
@@ -127,9 +130,19 @@ def _as_table(entry: Any, ready_made: Collection[str]) -> dict[str, Any]:
     name = table.get("name")
     if not isinstance(name, str | type):
         raise StudyError(f"A detector is a name, or a table with a `name`, not {entry!r}.")
-    if name in ready_made and not _is_built_in(name):
-        return {"alias": name, **table, "name": "stored", "score": name}
+    scores = {_alias_of_score(score): score for score in ready_made}
+    if name in scores:
+        return {"alias": name, **table, "name": "stored", "score": scores[name]}
+    if isinstance(entry, str) and name in ready_made:
+        raise StudyError(
+            f"{name!r} is both a built-in detector and an imported score. Write "
+            f'"{_alias_of_score(entry)}" for the score, or {{ name = "{name}" }} for the detector.'
+        )
     return table
+
+
+def _alias_of_score(name: str) -> str:
+    return f"imported_{name}" if _is_built_in(name) else name
 
 
 def _is_built_in(name: Any) -> bool:
@@ -190,7 +203,7 @@ def _options(cls: Any, key: str, value: Any) -> list[Any]:
         return [value]
     if not value:
         raise StudyError(f"The list of values for {key} is empty.")
-    return list(value)
+    return [item.item() if isinstance(item, np.generic) else item for item in value]
 
 
 def _fit_set(study: Study, alias: str, named: Any, detector: Detector) -> str | None:

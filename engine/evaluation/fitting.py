@@ -113,4 +113,5 @@ class FitTask:
             names=examples.names if examples else (),
             scratch=self.cache.scratch,
             held_out=held_out,
+            widths=examples.placement.widths if examples else None,
         )

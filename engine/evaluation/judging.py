@@ -13,10 +13,12 @@ from oodlake.data_manifests.labels import Targets, resolve_classes
 from oodlake.errors import DatasetError, DetectorError
 from oodlake.evaluation.choices import Candidate
 from oodlake.evaluation.fitting import Examples, Fit, FitTask
+from oodlake.evaluation.overlap import is_among
 from oodlake.evaluation.scoring import PREDICTION, Request, score
 from oodlake.evaluation.sources import Sources, StoredModel
+from oodlake.metrics.detectors import Detector, Rows, score_all
 from oodlake.results import GROUP, ScoredSet
-from oodlake.store.outputs import Outputs
+from oodlake.store.outputs import Block, Outputs
 
 
 @dataclass(frozen=True)
@@ -46,8 +48,8 @@ class ModelRun:
         sets = []
         for dataset in self.sources.study.sets(tune=True):
             outputs = self.sources.outputs(self.model, dataset)
-            seen = pl.concat(s.outputs.rows["digest"] for s in self.reported).implode()
-            kept = np.flatnonzero(~outputs.rows["digest"].is_in(seen).to_numpy())
+            reported = [s.outputs for s in self.reported]
+            kept = np.flatnonzero(~is_among(self.sources.layout.cache, outputs, reported))
             if not len(kept):
                 raise DatasetError(
                     f"Every image of the tune set {dataset.name!r} is also in a reported set, so "
@@ -76,6 +78,24 @@ class ModelRun:
     @property
     def n_classes(self) -> int:
         return self.model.n_classes(self.reported[0].outputs) if "logits" in self.names else 0
+
+    def clash_with_companions(self, detector: Detector) -> str | None:
+        """Why a detector cannot combine this model with the others that it names, or None."""
+        if not detector.companions() or detector.fit_inputs():
+            return None
+        id_set = self.reported[0]
+        others = {
+            name: Rows(Block(outputs.placement.take(np.arange(1))), other.head, model=name)
+            for name, (other, outputs) in self._others(id_set, set(detector.companions())).items()
+        }
+        first = Block(id_set.outputs.placement.take(np.arange(1)))
+        try:
+            score_all(
+                [detector], Rows(first, self.model.head, others=others, model=self.model.name)
+            )
+        except DetectorError as error:
+            return f"cannot be combined: {str(error).removeprefix(f'{detector.name}: ')[:-1]}"
+        return None
 
     def fit_set(self, name: str) -> LabelledSet:
         for tune in self.tune:
@@ -106,10 +126,8 @@ class ModelRun:
         return next(self.cluster.map(FitTask.run, [task])) if self.cluster else task.run()
 
     def _count_overlap(self, source: LabelledSet) -> None:
-        digests = pl.concat(s.outputs.rows["digest"] for s in self.reported)
-        is_shared = digests.is_in(source.outputs.rows["digest"].implode()).to_numpy()
-        ends = np.cumsum([len(s.outputs.rows) for s in self.reported])
-        for reported, mask in zip(self.reported, np.split(is_shared, ends[:-1]), strict=True):
+        for reported in self.reported:
+            mask = is_among(self.sources.layout.cache, reported.outputs, [source.outputs])
             if shared := np.flatnonzero(mask).tolist():
                 self.fit_overlap.setdefault(reported.dataset.name, set()).update(shared)
                 what = "image(s)" if source.outputs.from_images else "row(s) with equal outputs"

@@ -1,6 +1,9 @@
 """Finds a study's outputs in the store, whole, or says what is missing."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -12,6 +15,7 @@ from oodlake.data_manifests.labels import Targets, resolve_labels
 from oodlake.data_manifests.text_files import read_list
 from oodlake.errors import (
     DatasetError,
+    StorageError,
     StoreError,
     StudyError,
     UnreadableImageError,
@@ -19,11 +23,11 @@ from oodlake.errors import (
     suggest,
 )
 from oodlake.metrics.detectors import Head
-from oodlake.models import Model
+from oodlake.models import Model, refuse_reordering
 from oodlake.store.layout import Layout
 from oodlake.store.outputs import Outputs
 from oodlake.store.pools import Pool
-from oodlake.store.records import ModelRecord
+from oodlake.store.records import ModelRecord, StudyRecord
 from oodlake.store.shards import Shard
 from oodlake.store.store import check_columns
 from oodlake.study import Study
@@ -48,6 +52,7 @@ class StoredModel:
         """The right classes of the rows, if the set has labels and the model has classes."""
         names, labels = self.record.class_names, outputs.rows["label"]
         n_classes = self.n_classes(outputs)
+        dataset = dataset if dataset.label_map else dataset.model_copy(update=outputs.labelling)
         if not n_classes and dataset.role == "fit" and labels.dtype == pl.Int64:
             n_classes = int(labels.max() or 0) + 1  # type: ignore[arg-type]  # features alone
         return resolve_labels(labels, dataset, names, n_classes) if n_classes else None
@@ -69,14 +74,20 @@ class Sources:
         self._studies = self.layout.studies(skip_damaged=self._just_extracted)
         self._pools: dict[str, Pool] = {}
         self._models: dict[str, StoredModel] = {}
-        self._outputs: dict[tuple[str, str], Outputs] = {}
+        self._outputs: dict[tuple[Any, ...], Outputs] = {}
 
     def model(self, name: str) -> StoredModel:
         if name not in self._models:
             model = self.study.models.get(name) or Model(name=name)
             record = self._by_name(model) if model.is_imported else self._by_description(model)
             if model.class_names is not None:
-                record = replace(record, class_names=read_list(model.class_names))
+                names, described = (
+                    read_list(model.class_names),
+                    (record.build or {}).get("description"),
+                )
+                if described and "class_names" not in described:
+                    refuse_reordering(names, record.class_names)
+                record = replace(record, class_names=names)
             self._models[name] = StoredModel(name, record, load_head(self.layout, record))
             self.notes += (record.build or {}).get("notes", ())
         return self._models[name]
@@ -106,30 +117,51 @@ class Sources:
             raise StudyError(
                 f"Model {model.name!r} was stored with a {found[0].head} head, not {model.head}."
             )
+        if build := found[0].build:
+            checkpoint = build["description"].get("checkpoint")
+            is_same = provenance.checkpoint_digest(checkpoint) in (None, build["checkpoint"])
+            changed = provenance.changed_file(found[0], Path(build["base"]))
+            if changed or not is_same:
+                raise StoreError(
+                    f"The stored outputs of model {model.name!r} are older than "
+                    f"{changed or checkpoint}. {provenance.EXTRACT_AGAIN}"
+                )
         return found[0]
 
+    def record_borrowing(self) -> None:
+        """Records a study that was never extracted itself, so that `gc` keeps what it uses."""
+        models = {name: m.record for name, m in self._models.items() if m.record.build}
+        study = self.study
+        if study.path and models and not any(provenance.is_own(s, study) for s in self._studies):
+            with suppress(StorageError, DatasetError):  # a read-only store; a label map elsewhere
+                sets = {
+                    name: provenance.set_record(self.layout, study, study.datasets[name], listing)
+                    for name, listing in self.listings.items()
+                }
+                self.layout.put_study(StudyRecord(str(study.path), study.variables, models, sets))
+
     def outputs(self, model: StoredModel, dataset: Dataset) -> Outputs:
-        if (model.name, dataset.name) not in self._outputs:
+        key = model.name, dataset.name, dataset.first, dataset.sample, dataset.seed
+        if key not in self._outputs:
             find = self._extracted if model.record.build else self._imported
             outputs = find(model, dataset)
             shards = outputs.placement.shards
             self.layout.root.each(Shard.check_sizes, shards)  # even where every score is cached
             if n_outputs := outputs.placement.widths.get("logits"):
                 check_columns(model.record, n_outputs, f"Model {model.name!r}")
-            self._outputs[model.name, dataset.name] = outputs
-        return self._outputs[model.name, dataset.name]
+            self._outputs[key] = outputs
+        return self._outputs[key]
 
     def _imported(self, model: StoredModel, dataset: Dataset) -> Outputs:
         log = self.layout.import_log(model.name, dataset.name)
         if (last := log.last()) is None:
             raise _absent(model, dataset, list(self.layout.imported_sets(model.name)))
         outputs = log.outputs(last)
-        if dataset.sample is None:
-            return outputs
-        return outputs.take(sample_rows(outputs.rows["key"], dataset))
+        rows = _chosen_rows(outputs.rows["key"], dataset)
+        return outputs if len(rows) == len(outputs.rows) else outputs.take(rows)
 
     def _extracted(self, model: StoredModel, dataset: Dataset) -> Outputs:
-        view, skip = provenance.view_of(dataset), dataset.skip_unreadable
+        view, skip, labelling = provenance.view_of(dataset), dataset.skip_unreadable, {}
         if dataset.has_images:
             listing = self._listing(dataset)
         else:
@@ -140,15 +172,20 @@ class Sources:
             except KeyError:
                 raise _absent(model, dataset, [n for s in using for n in s.datasets]) from None
             listing, view = self.layout.listing(entry.listing), entry.view
-            listing = listing[sample_rows(listing["key"], dataset)]
-            skip = skip or entry.skip_unreadable
+            listing = listing[_chosen_rows(listing["key"], dataset)]
+            skip, labelling = skip or entry.skip_unreadable, entry.labelling
+            if entry.is_restricted and dataset.classes is None and dataset.role != "fit":
+                self.notes.append(
+                    f"{dataset.name}: its study gives it `classes`. Here it has none, so the whole "
+                    "classifier judges it."
+                )
         pool = self.layout.pool(model.record, view)
         pool = self._pools.setdefault(pool.folder.url, pool)
         found, placement = pool.find(listing["digest"])
         if not found.all():
             self._explain_gap(model, dataset, pool, listing.filter(~found), len(listing), skip)
         rows = listing.filter(found).select("key", "label", "digest")
-        return Outputs(rows, placement, placement.digest, from_images=True)
+        return Outputs(rows, placement, placement.digest, True, view["geometry"], labelling)
 
     def _listing(self, dataset: Dataset) -> pl.DataFrame:
         if dataset.name not in self.listings:
@@ -212,9 +249,16 @@ class Sources:
         return theirs
 
 
+def _chosen_rows(keys: pl.Series, dataset: Dataset) -> np.ndarray:
+    """`count`, `first` and `sample`, for stored rows in place of images."""
+    if not dataset.has_images and dataset.count not in (None, len(keys)):
+        raise DatasetError(f"{dataset.name!r} has {len(keys):,} rows, not {dataset.count:,}.")
+    return sample_rows(keys[: dataset.first], dataset)
+
+
 def load_head(layout: Layout, record: ModelRecord) -> Head:
     weight, bias = layout.array(record.weight), layout.array(record.bias)
-    return Head(record.head, weight, bias, record.odin_temperature)
+    return Head(record.head, weight, bias, record.odin_temperature, record.class_names)
 
 
 def stored_model_names(layout: Layout) -> list[str]:

@@ -55,6 +55,7 @@ def evaluate_study(
     lineups = [lineup for lineup in lineups if lineup.fits]
     scored = [s for lineup in lineups for s in lineup.run.scored(lineup.run.reported, lineup.fits)]
     results = measure(scored, _run_info(sources, lineups))
+    sources.record_borrowing()
     if study.results:
         results.save(study.results)
     return results
@@ -92,7 +93,7 @@ def _screened(run: ModelRun, choices: Sequence[Choice]) -> _Lineup:
             )
         except AbsentSetError:
             reason = f"needs the model's outputs on {choice.fit!r}"
-        if reason:
+        if reason := reason or run.clash_with_companions(choice.candidates[0].build()):
             lineup.skipped[choice.alias] = f"{reason}."
     return lineup
 
@@ -162,6 +163,7 @@ def _run_info(sources: Sources, lineups: Sequence[_Lineup]) -> RunInfo:
         id_set = lineup.run.reported[0]
         origins[name] = {
             "record": asdict(record),
+            "geometry": id_set.outputs.geometry,
             "widths": id_set.outputs.placement.widths,
             "fits": fits,
             "fit_overlap": sorted(lineup.run.fit_overlap.get(id_set.dataset.name, ())),

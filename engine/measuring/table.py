@@ -16,7 +16,7 @@ from oodlake.metrics.kernels import parallel_map
 from oodlake.protocols import Cell
 from oodlake.results import METRICS, Results, ScoredSet
 from oodlake.results.scored import InMemory
-from oodlake.run_info import RunInfo
+from oodlake.run_info import RunInfo, is_reserved
 
 
 def measure(sets: Sequence[ScoredSet], info: RunInfo) -> Results:
@@ -45,7 +45,7 @@ def measure(sets: Sequence[ScoredSet], info: RunInfo) -> Results:
 
 
 def _check(scored: ScoredSet) -> None:
-    if scored.dataset in ("all", "mean") or scored.dataset.startswith("mean:"):
+    if is_reserved(scored.dataset):
         raise StudyError(
             f"A data set cannot be called {scored.dataset!r}: the results use 'all', 'mean' and "
             "'mean:SUITE' for rows over several sets. Rename it."

@@ -40,21 +40,21 @@ class Batch:
 
     def rows(self, first_number: int) -> pl.DataFrame:
         numbers = pl.int_range(first_number, first_number + len(self), eager=True)
+        digests = output_digests(self.arrays[name] for name in sorted(self.arrays))
         return pl.DataFrame(
             {
                 "key": numbers.cast(pl.String) if self.keys is None else self.keys,
-                "digest": self._digests(),
+                "digest": pl.Series(digests, dtype=pl.Binary),
             }
         ).with_columns(label=pl.lit(None, pl.Int64) if self.labels is None else self.labels)
 
-    def _digests(self) -> pl.Series:
-        # With no image at hand, equal outputs are the evidence that two rows are one image.
-        telling = [self.arrays[name] for name in sorted(self.arrays)]
-        with np.errstate(over="ignore"):
-            values = np.hstack(telling, dtype=np.float32, casting="same_kind")
-        raw, step = raw_bytes(values), 4 * values.shape[1]
-        digests = [xxhash.xxh3_128_digest(raw[at : at + step]) for at in range(0, len(raw), step)]
-        return pl.Series(digests, dtype=pl.Binary)
+
+def output_digests(arrays: Iterable[np.ndarray]) -> list[bytes]:
+    """With no image at hand, equal outputs are the evidence that two rows are one image."""
+    with np.errstate(over="ignore"):
+        values = np.hstack(list(arrays), dtype=np.float32, casting="same_kind")
+    raw, step = raw_bytes(values), 4 * values.shape[1]
+    return [xxhash.xxh3_128_digest(raw[at : at + step]) for at in range(0, len(raw), step)]
 
 
 def checked_batch(given: Mapping[str, Any], title: str) -> Batch:
@@ -138,16 +138,23 @@ def _matrix(values: Any, name: str, title: str) -> np.ndarray:
 
 def _vector(values: Any, what: str) -> pl.Series:
     if not isinstance(values, pl.Series):
-        array = as_numbers(values, what) if hasattr(values, "detach") else np.asarray(values)
-        if array.ndim != 1 and array.shape[1:] != (1,):
-            raise ArrayError(f"{what} must have the shape (rows,), not {array.shape}.")
-        array = array.reshape(-1)
-        if array.dtype.kind == "O":
-            items = [v if v is None or isinstance(v, int | str) else str(v) for v in array]
-            values = pl.Series(items, strict=False)
-        else:
-            values = pl.Series(array.astype(array.dtype.newbyteorder("=")))
+        try:
+            values = _series(as_numbers(values, what) if hasattr(values, "detach") else values)
+        except ValueError as error:
+            raise ArrayError(
+                f"{what} must have the shape (rows,), of numbers or text: {error}"
+            ) from None
     return values if values.dtype.is_numeric() else values.cast(pl.String)
+
+
+def _series(values: Any) -> pl.Series:
+    array = np.asarray(values)
+    if array.ndim != 1 and array.shape[1:] != (1,):
+        raise ValueError(f"its shape is {array.shape}.")
+    if array.dtype.kind == "O":
+        items = [v if v is None or isinstance(v, int | str) else str(v) for v in array.flat]
+        return pl.Series(items, strict=False)
+    return pl.Series(array.reshape(-1).astype(array.dtype.newbyteorder("=")))
 
 
 def _labels(values: Any, title: str) -> pl.Series | None:

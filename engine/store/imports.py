@@ -37,7 +37,12 @@ class ImportLog:
         return self.folder / f"commits/{number:08}.json"
 
     def last(self) -> Commit | None:
-        """The newest commit. `latest.json` trails the log, so that a lost last commit shows."""
+        """The newest commit."""
+        number = self._last_number()
+        return files.read_record(self.commit_file(number)) if number >= 0 else None
+
+    def _last_number(self) -> int:
+        """`latest.json` trails the log, so that a lost last commit shows."""
         try:
             number = files.read_record(self.folder / "latest.json")["number"]
         except DamagedError:
@@ -45,7 +50,7 @@ class ImportLog:
             number = max((int(n[:8]) for n in names if n[:8].isdigit()), default=-1)
         while self.commit_file(number + 1).stat():
             number += 1
-        return files.read_record(self.commit_file(number)) if number >= 0 else None
+        return int(number)
 
     def shards(self, start: int, end: int) -> list[Shard]:
         commits = self.folder.each(files.read_record, map(self.commit_file, range(start, end)))
@@ -64,7 +69,8 @@ class ImportLog:
 
     def add(self, dataset: str, batches: Iterable[Batch], head: str, mode: str, title: str) -> None:
         """Commits all of the batches or none. `mode` is "create", "append" or "replace"."""
-        last = self.last()
+        # A replacement reads no commit, since it is also the cure for a damaged one.
+        last = {"number": self._last_number()} if mode == "replace" else self.last()
         kept = _kept(last, mode, title)
         layout = kept and kept["layout"]
         keys: list[pl.Series] = []

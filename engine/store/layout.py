@@ -18,6 +18,7 @@ from oodlake.store.pools import Pool
 from oodlake.store.records import ModelRecord, StudyRecord
 
 FORMAT_VERSION = 1
+LOST = ".lost"
 #: Only names that end like this are the store's own, so `gc` leaves a user's files alone.
 OWN_NAME = re.compile(r"(.*-)?[0-9a-f]{32}(\.\w+)?")
 
@@ -86,11 +87,23 @@ class Layout:
     def pools(self) -> list[Pool]:
         return [Pool(folder) for folder in self.own(self.root / "outputs")]
 
-    def study_file(self, path: str) -> Location:
-        return self.root / f"studies/{files.fingerprint(path)}.json"
+    def study_file(self, study: StudyRecord) -> Location:
+        key = f"{files.fingerprint(study.path)}-{files.fingerprint(study.variables)}"
+        return self.root / f"studies/{key}.json"
 
-    def study_files(self) -> list[Location]:
-        return self.own(self.root / "studies")
+    def study_files(self, suffix: str = ".json", path: str | None = None) -> list[Location]:
+        """Of every study, or of the study file at `path`."""
+        start = "" if path is None else files.fingerprint(path)
+        found = self.own(self.root / "studies")
+        return [
+            file for file in found if file.name.startswith(start) and file.name.endswith(suffix)
+        ]
+
+    def drop(self, damaged: Location) -> None:
+        """Deletes something. A study's record leaves a mark, lest `gc` take its outputs next."""
+        if damaged in self.study_files():
+            _lost_mark(damaged).write(b"")
+        damaged.delete()
 
     def studies(self, skip_damaged: bool = False) -> list[StudyRecord]:
         studies = []
@@ -103,7 +116,8 @@ class Layout:
         return studies
 
     def put_study(self, study: StudyRecord) -> None:
-        self.study_file(study.path).write(files.encode_record(study.to_json()))
+        self.study_file(study).write(files.encode_record(study.to_json()))
+        _lost_mark(self.study_file(study)).delete()
 
     # Imported outputs.
 
@@ -129,6 +143,10 @@ class Layout:
     def imported_sets(self, model: str) -> dict[str, Commit]:
         commits = (log.last() for log in self.import_logs(self.import_folder(model)))
         return {commit["dataset"]: commit for commit in commits if commit}
+
+
+def _lost_mark(study_file: Location) -> Location:
+    return study_file.parent / study_file.name.replace(".json", LOST)
 
 
 def _folder_name(name: str) -> str:

@@ -3,9 +3,9 @@
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import polars as pl
@@ -134,6 +134,10 @@ class Outputs:
     home: str
     #: Whether `digest` is of an image's bytes. For imports it is of the row's outputs.
     from_images: bool
+    #: The set's own resize and crop, if it has any.
+    geometry: dict[str, Any] | None = None
+    #: For a set that is given by name alone, how its study read its labels.
+    labelling: dict[str, Any] = field(default_factory=dict)
 
     def take(self, rows: np.ndarray) -> Self:
         return replace(self, rows=self.rows[rows], placement=self.placement.take(rows))

@@ -41,6 +41,9 @@ class SetRecord:
     #: The data set's own say in how its images are decoded and cropped.
     view: dict[str, Any]
     skip_unreadable: bool
+    #: The keys that say what its labels mean, and whether it has `classes`.
+    labelling: dict[str, Any]
+    is_restricted: bool
 
 
 @dataclass(frozen=True)
@@ -48,6 +51,8 @@ class StudyRecord:
     """What one study file uses. It is written before extraction, so that `gc` spares it."""
 
     path: str
+    #: The environment variables that it reads. With other values, the file is another study.
+    variables: dict[str, str]
     models: dict[str, ModelRecord] = field(default_factory=dict)
     datasets: dict[str, SetRecord] = field(default_factory=dict)
 
@@ -55,7 +60,7 @@ class StudyRecord:
     def from_json(cls, record: dict[str, Any]) -> Self:
         models = {name: ModelRecord(**model) for name, model in record["models"].items()}
         datasets = {name: SetRecord(**entry) for name, entry in record["datasets"].items()}
-        return cls(record["path"], models, datasets)
+        return cls(record["path"], record["variables"], models, datasets)
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)

@@ -50,6 +50,8 @@ class Store:
         matrix, offset = _head_arrays(weight, bias, title)
         if head not in (kinds := get_args(HeadKind)):
             raise StoreError(f"{title}: unknown head {head!r}. {suggest(str(head), kinds)}")
+        if not isinstance(digest, str | None):
+            raise StoreError(f"{title}: the digest must be text, not {digest!r}.")
         self.layout.mark()
         record = ModelRecord(
             name,

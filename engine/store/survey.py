@@ -2,7 +2,7 @@
 all start from it."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -87,7 +87,7 @@ class Survey:
             self._use_blobs(model)
         for name, entry in study.datasets.items():
             self.blobs.setdefault(entry.listing, False)
-            with self.noting([self.layout.blob(entry.listing), self.layout.study_file(study.path)]):
+            with self.noting([self.layout.blob(entry.listing), self.layout.study_file(study)]):
                 digests = self.layout.listing(entry.listing)["digest"]
                 for model in study.models.values():
                     _, placement = self._sound(self.layout.pool(model, entry.view)).find(digests)
@@ -118,7 +118,8 @@ class Survey:
                     self.sets.append(
                         StoredSet(name, last["dataset"], None, len(placement), placement)
                     )
-                    self.replaced += log.shards(0, last["start"])
+                    with suppress(DamagedError):  # nothing rests on what was replaced
+                        self.replaced += log.shards(0, last["start"])
 
 
 def stored_bytes(placement: Placement) -> int:

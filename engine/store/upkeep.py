@@ -5,9 +5,9 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from oodlake.data_manifests.locations import UNFINISHED, Entry, Location
-from oodlake.errors import DamagedError
+from oodlake.errors import DamagedError, StoreError, suggest
 from oodlake.store import files
-from oodlake.store.layout import OWN_NAME, Layout
+from oodlake.store.layout import LOST, OWN_NAME, Layout
 from oodlake.store.shards import Shard
 from oodlake.store.survey import Survey
 
@@ -27,7 +27,7 @@ def verify(layout: Layout) -> Survey:
     layout.root.each(check, [*remade, *((shard, None) for shard in survey.imported)])
     studies = layout.studies(skip_damaged=True)
     for name, is_imported in survey.blobs.items():
-        users = [layout.study_file(study.path) for study in studies if name in study.blobs]
+        users = [layout.study_file(study) for study in studies if name in study.blobs]
         with survey.noting(None if is_imported else [layout.blob(name), *users]):
             files.view_blob(layout.blob(name))
     folders = [*(pool.unreadable for pool in layout.pools()), *layout.own(layout.cache.folder)]
@@ -50,9 +50,11 @@ def find_garbage(layout: Layout, grace_hours: float = GRACE_HOURS, cache: bool =
     cutoff = time.time() - 3600 * grace_hours
     units = _units(layout)  # before the survey: what is written after this is not touched
     survey = Survey(layout)
-    if survey.damage:
-        raise DamagedError(
-            f"{survey.damage[0].message} Nothing was deleted. Run `oodlake verify` first."
+    _refuse_damage(survey)
+    if lost := layout.study_files(LOST):
+        raise StoreError(
+            "A repair dropped a study's record, so its outputs look unused. Nothing was deleted. "
+            f"Run that study again, or `--forget` it, or delete {lost[0]}."
         )
     used = {shard.folder for stored in survey.sets for shard in stored.placement.shards}
     used |= {layout.blob(name) for name in survey.blobs}
@@ -70,6 +72,23 @@ def find_garbage(layout: Layout, grace_hours: float = GRACE_HOURS, cache: bool =
     dead = {unit: entries for unit, entries in units.items() if is_garbage(unit, entries)}
     commits = [commit for commit, folder in unused.items() if folder in dead]
     return Garbage([*commits, *dead], sum(e.size for entries in dead.values() for e in entries))
+
+
+def forget(layout: Layout, path: str) -> None:
+    """Deletes the records of a study file, so that what it alone uses becomes garbage."""
+    if not (records := layout.study_files("", path)):
+        known = (study.path for study in layout.studies())
+        raise StoreError(f"The store has no study {path}. {suggest(path, known)}")
+    _refuse_damage(Survey(layout))
+    for record in records:
+        record.delete()
+
+
+def _refuse_damage(survey: Survey) -> None:
+    if survey.damage:
+        raise DamagedError(
+            f"{survey.damage[0].message} Nothing was deleted. Run `oodlake verify` first."
+        )
 
 
 def _units(layout: Layout) -> dict[Location, list[Entry]]:

@@ -13,7 +13,7 @@ from oodlake.extract import architectures
 from oodlake.extract.checkpoints import Record, read_checkpoint
 from oodlake.extract.digests import unwrapped
 from oodlake.extract.sources.base import Builder, Defaults, Request
-from oodlake.models import Model, output_count
+from oodlake.models import Model, output_count, refuse_reordering
 
 #: The prefix of `source`: its module here, and the extra that installs what that imports.
 SOURCES = {
@@ -53,6 +53,8 @@ def build_module(model: Model, base: Path) -> tuple[nn.Module, Defaults]:
     )
     if isinstance(record.preprocess, str) and not isinstance(model.preprocess, str):
         raise ModelError(_needs_consent("preprocess", record.preprocess))
+    if names is not None and kind != "open_clip":  # whose head is built from the names
+        refuse_reordering(names, record.class_names or defaults.class_names)
     names = defaults.class_names if names is None else names
     return unwrapped(module), replace(
         defaults,

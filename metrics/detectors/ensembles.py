@@ -33,6 +33,11 @@ class _Ensemble(Detector):
                     f"{self.name}: the member {name!r} has {other.n_classes} classes, not "
                     f"{rows.n_classes}. Members must have the same classes."
                 )
+            names = rows.head.class_names, other.head.class_names
+            if all(names) and names[0] != names[1]:
+                raise DetectorError(
+                    f"{self.name}: the member {name!r} has other class names, or another order."
+                )
         return [member.softmax() for member in (rows, *others.values())]
 
     def _mean(self, rows: Rows) -> Softmax:

@@ -29,7 +29,7 @@ class FitSet:
     """Blocks of rows that can be read again, and what has been computed from them.
 
     `names` are the arrays in each block. `scratch(shape, dtype)` allocates banks, which may exceed
-    memory. `held_out` has the tune sets by role.
+    memory. `held_out` has the tune sets by role. `widths` spare a read.
     """
 
     def __init__(
@@ -41,15 +41,18 @@ class FitSet:
         names: Collection[str],
         scratch: Callable[[Any, Any], np.ndarray] = np.empty,
         held_out: Mapping[str, Sequence["FitSet"]] | None = None,
+        widths: Mapping[str, int] | None = None,
     ) -> None:
         self.blocks, self.n_rows, self.head, self.names = blocks, n_rows, head, names
         self.scratch, self.held_out = scratch, held_out or {}
-        self.memo = Memo()
+        self.memo, self._widths = Memo(), dict(widths or {})
         self._known: dict[Need, Any] = {}
 
     def width(self, name: str) -> int:
         """The columns of the named array."""
-        return self.memo(("width", name), lambda: next(iter(self.blocks())).widest([name]))
+        if name not in self._widths:
+            self._widths[name] = next(iter(self.blocks())).widest([name])
+        return self._widths[name]
 
     @property
     def n_classes(self) -> int:

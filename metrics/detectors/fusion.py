@@ -38,7 +38,7 @@ class Fusion(Detector):
         super().__post_init__()
         if self.name in self.members or len(set(self.members)) < len(self.members):
             raise DetectorError("fusion: members must name other detectors, each of them once.")
-        vars(self)["version"] = 1 + sum(member.version for member in self._candidates())
+        vars(self)["version"] = Fusion.version + sum(m.version for m in self._candidates())
 
     def _candidates(self) -> list[Detector]:
         return [create_detector(name) for name in self.members or MEMBERS]

@@ -48,6 +48,7 @@ class Head:
     weight: np.ndarray | None = None
     bias: np.ndarray | None = None
     odin_temperature: float | None = None
+    class_names: Sequence[str] | None = None
 
     def n_classes(self, n_outputs: int) -> int:
         return n_outputs - (self.kind != "plain")
