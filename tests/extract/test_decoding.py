@@ -1,5 +1,6 @@
 import struct
 import zlib
+from importlib.metadata import version
 
 import numpy as np
 import pytest
@@ -114,6 +115,9 @@ def test_a_picture_smaller_than_the_crop_is_not_padded():
 @pytest.mark.parametrize("size", [(32, 32), (24, 41)])
 @pytest.mark.parametrize("interpolation", ["bilinear", "bicubic"])
 def test_pixels_equal_those_of_timm(crop_mode, size, interpolation):
+    is_oblong_bicubic = (crop_mode, size, interpolation) == ("center", (24, 41), "bicubic")
+    if is_oblong_bicubic and version("timm").startswith("1.0."):
+        pytest.skip("before 1.1, timm ignores the weights' interpolation here")
     config = {
         "input_size": (3, *size),
         "crop_pct": 0.9,
