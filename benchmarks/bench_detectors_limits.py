@@ -22,6 +22,7 @@ ODD = (
     Shape("21,000 classes, width 512", 21_000, 512, 21_000, 1000),
     Shape("10 classes, width 4,096, float16", 10, 4096, 5000, 5000, dtype=np.float16),
 )
+BATCHES = (64, 128, 256, 512, 1024, 4096)
 USUAL = Shape("100 classes, width 512", 100, 512, 10_000, 20_000)
 #: The matrix products that a score cannot do without: of the features with so many vectors.
 PRODUCTS = {
@@ -50,8 +51,9 @@ def fused_logit_scores() -> Iterator[Line]:
     def peer(batch: int) -> list[np.ndarray]:
         return [theirs[n].score(theirs[n].build(), tensor, tensor, batch) for n in names]
 
-    for batch, title in ((len(logits), "in one call"), (1024, "in its best batches")):
-        their_seconds, found = settled_time(partial(peer, batch))
+    for batches, title in (([len(logits)], "in one call"), (BATCHES, "in its best batches")):
+        timed = (settled_time(partial(peer, batch)) for batch in batches)
+        their_seconds, found = min(timed, key=lambda run: run[0])
         for name, own, other in zip(names, scores, found, strict=True):
             assert_agree(name, theirs[name].as_theirs(own), other)
         yield Line(work, seconds, their_seconds, f"{PEER}, {title}", 20)
