@@ -20,7 +20,7 @@ from oodlake.results.results import Where
 from oodlake.tables.lookup import Lookup
 
 # Many lines are hard to tell apart, so past _MOST_SHOWN detectors only a few start out shown.
-_MOST_SHOWN, _FEW = 9, 6
+_MOST_SHOWN, _FEW = 12, 6
 
 
 class Report:
