@@ -65,12 +65,15 @@ class Shape:
             "labels": labels,
         }
 
-    def fitted(self, name: str) -> Any:
-        tune = {
+    @cached_property
+    def tune(self) -> dict[str, dict[str, np.ndarray]]:
+        return {
             "id": {name: array[:300] for name, array in self.test.items()},
             "semantic": {name: self.fit[name][:100, ::-1] / 2 for name in ("logits", "features")},
         }
-        return oodlake.create_detector(name).fit(**self.fit, **self.head, tune=tune)
+
+    def fitted(self, name: str) -> Any:
+        return oodlake.create_detector(name).fit(**self.fit, **self.head, tune=self.tune)
 
 
 def settled_time(work: Callable[[], object]) -> tuple[float, Any]:

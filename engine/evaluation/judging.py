@@ -13,7 +13,7 @@ from oodlake.data_manifests.labels import Targets, resolve_classes
 from oodlake.errors import DatasetError, DetectorError
 from oodlake.evaluation.choices import Candidate
 from oodlake.evaluation.fitting import Examples, Fit, FitTask
-from oodlake.evaluation.overlap import is_among
+from oodlake.evaluation.overlap import are_among
 from oodlake.evaluation.scoring import PREDICTION, Request, score
 from oodlake.evaluation.sources import Sources, StoredModel
 from oodlake.metrics.detectors import Detector, Rows, score_all
@@ -45,11 +45,11 @@ class ModelRun:
     @cached_property
     def tune(self) -> list[LabelledSet]:
         """The tune sets, less every image that is reported on."""
-        sets = []
+        sets, cache = [], self.sources.layout.cache
         for dataset in self.sources.study.sets(tune=True):
             outputs = self.sources.outputs(self.model, dataset)
-            reported = [s.outputs for s in self.reported]
-            kept = np.flatnonzero(~is_among(self.sources.layout.cache, outputs, reported))
+            seen = [are_among(cache, [outputs], s.outputs)[0] for s in self.reported]
+            kept = np.flatnonzero(~np.logical_or.reduce(seen))
             if not len(kept):
                 raise DatasetError(
                     f"Every image of the tune set {dataset.name!r} is also in a reported set, so "
@@ -126,8 +126,9 @@ class ModelRun:
         return next(self.cluster.map(FitTask.run, [task])) if self.cluster else task.run()
 
     def _count_overlap(self, source: LabelledSet) -> None:
-        for reported in self.reported:
-            mask = is_among(self.sources.layout.cache, reported.outputs, [source.outputs])
+        outputs = [reported.outputs for reported in self.reported]
+        masks = are_among(self.sources.layout.cache, outputs, source.outputs)
+        for reported, mask in zip(self.reported, masks, strict=True):
             if shared := np.flatnonzero(mask).tolist():
                 self.fit_overlap.setdefault(reported.dataset.name, set()).update(shared)
                 what = "image(s)" if source.outputs.from_images else "row(s) with equal outputs"

@@ -1,5 +1,6 @@
 """Which rows of a set are images that other sets hold too."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
@@ -11,18 +12,29 @@ from oodlake.store.files import fingerprint
 from oodlake.store.outputs import Outputs
 
 
-def is_among(cache: Cache, ours: Outputs, others: Sequence[Outputs]) -> np.ndarray:
-    found = np.zeros(len(ours.rows), bool)
-    for theirs in others:
-        names = set(ours.placement.widths), set(theirs.placement.widths)
-        if ours.from_images or names[0] == names[1]:
-            a, b = ours.rows["digest"], theirs.rows["digest"]
-        elif common := sorted(names[0] & names[1]):  # an import's digest is of all its arrays
-            a, b = (_digests_of(cache, outputs, common) for outputs in (ours, theirs))
+def are_among(cache: Cache, sets: Sequence[Outputs], other: Outputs) -> list[np.ndarray]:
+    """For each set, which of its rows `other` holds too.
+
+    Sets with the same arrays are looked up together, since each look-up indexes all of `other`.
+    """
+    alike: dict[frozenset[str], list[int]] = defaultdict(list)
+    for number, outputs in enumerate(sets):
+        alike[frozenset(outputs.placement.widths)].append(number)
+    masks = [np.zeros(len(outputs.rows), bool) for outputs in sets]
+    for names, numbers in alike.items():
+        compared = [other, *(sets[number] for number in numbers)]
+        if other.from_images or names == set(other.placement.widths):
+            theirs, *ours = (outputs.rows["digest"] for outputs in compared)
+        elif common := sorted(names & set(other.placement.widths)):
+            # An import's stored digest is of all its arrays.
+            theirs, *ours = (_digests_of(cache, outputs, common) for outputs in compared)
         else:
             continue
-        found |= a.is_in(b.implode()).to_numpy()
-    return found
+        found = pl.concat(ours).is_in(theirs.implode()).to_numpy()
+        ends = np.cumsum([len(digests) for digests in ours])
+        for number, mask in zip(numbers, np.split(found, ends[:-1]), strict=True):
+            masks[number] = mask
+    return masks
 
 
 def _digests_of(cache: Cache, outputs: Outputs, names: Sequence[str]) -> pl.Series:

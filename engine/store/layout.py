@@ -101,7 +101,7 @@ class Layout:
 
     def drop(self, damaged: Location) -> None:
         """Deletes something. A study's record leaves a mark, lest `gc` take its outputs next."""
-        if damaged in self.study_files():
+        if damaged.parent == self.root / "studies":
             _lost_mark(damaged).write(b"")
         damaged.delete()
 

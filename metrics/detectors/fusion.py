@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import cached_property, reduce
 
 import numpy as np
 
@@ -38,29 +38,29 @@ class Fusion(Detector):
         super().__post_init__()
         if self.name in self.members or len(set(self.members)) < len(self.members):
             raise DetectorError("fusion: members must name other detectors, each of them once.")
-        vars(self)["version"] = Fusion.version + sum(m.version for m in self._candidates())
+        vars(self)["version"] = Fusion.version + sum(m.version for m in self._candidates)
 
+    @cached_property
     def _candidates(self) -> list[Detector]:
         return [create_detector(name) for name in self.members or MEMBERS]
 
     def _required(self) -> list[Detector]:
         """The members that it cannot do without."""
         if self._state is None:
-            return self._candidates() if self.members else []
+            return self._candidates if self.members else []
         return self.memo("members", self._fitted_members)
 
     def _fitted_members(self) -> list[Detector]:
-        candidates = self._candidates()
         return [
             member.with_state(_part_of(self.state, member.name))
-            for member in (candidates[number] for number in self.state["members"])
+            for member in (self._candidates[number] for number in self.state["members"])
         ]
 
     def inputs(self) -> tuple[str, ...]:
         return tuple({"logits", *(need for m in self._required() for need in m.inputs())})
 
     def fit_inputs(self) -> tuple[str, ...]:
-        own = {need for member in self._candidates() for need in member.fit_inputs()}
+        own = {need for member in self._candidates for need in member.fit_inputs()}
         return tuple({"held_out", *own})
 
     def lacks(
@@ -111,7 +111,7 @@ class Fusion(Detector):
         self._require(self.lacks(data.head, names, fit_names, data.held_out))
         able = {
             number: member
-            for number, member in enumerate(self._candidates())
+            for number, member in enumerate(self._candidates)
             if not member.lacks(data.head, names, fit_names, data.held_out)
         }
         fitted = {}
