@@ -26,7 +26,7 @@ EXTRACT_AGAIN = "Run `oodlake extract` or `oodlake run` on the study."
 def build_record(
     study: Study,
     model: Model,
-    checkpoint_digest: str | None,
+    weights_file_digest: str | None,
     identity: dict[str, Any],
     files: Iterable[Path],
     notes: Sequence[str],
@@ -39,7 +39,7 @@ def build_record(
         "description": model.model_dump(mode="json", exclude_defaults=True),
         "base": str(study.base),
         "store": locate(study.store).url,
-        "checkpoint": checkpoint_digest,
+        "checkpoint": weights_file_digest,
         "written_checkpoint": study.written("models", model.name, "checkpoint"),
         "files": {_portable(path, study): file_digest(locate(path)) for path in sorted(own_files)},
         "notes": list(notes),
@@ -50,7 +50,20 @@ def checkpoint_digest(checkpoint: str | None) -> str | None:
     return checkpoint and file_digest(locate(checkpoint))
 
 
-def changed_file(record: ModelRecord, base: Path) -> str | None:
+def refuse_outdated(record: ModelRecord) -> None:
+    """For a model given by name alone: its code and checkpoint, where they are still in place."""
+    if not (build := record.build):
+        return
+    checkpoint = build["description"].get("checkpoint")
+    changed = _changed_file(record, Path(build["base"]))
+    if changed or checkpoint_digest(checkpoint) not in (None, build["checkpoint"]):
+        raise StoreError(
+            f"The stored outputs of model {record.name!r} are older than {changed or checkpoint}. "
+            + EXTRACT_AGAIN
+        )
+
+
+def _changed_file(record: ModelRecord, base: Path) -> str | None:
     """A file of the model's code that is here, and is not the one that made its outputs."""
     for path, digest in (record.build or {})["files"].items():
         if file_digest(locate(base / path)) not in (None, digest):
@@ -98,7 +111,9 @@ def find_model(
             paths = model.checkpoint, build["description"].get("checkpoint")
             is_same = written == build["written_checkpoint"]
             is_same &= len({Path(path or "").name for path in paths}) == 1
-        return changed_file(record, study.base) if is_same else f"its checkpoint {model.checkpoint}"
+        return (
+            _changed_file(record, study.base) if is_same else f"its checkpoint {model.checkpoint}"
+        )
 
     def is_a_neighbours(record: ModelRecord, other: StudyRecord) -> bool:
         """Equal factories in two projects that share a store may well load unequal weights."""

@@ -72,7 +72,7 @@ def plan(study: Study, share: tuple[int, int] = (0, 1)) -> Plan:
     if all(model.is_imported for model in study.models.values()):
         return Plan([], {}, {}, [])
     layout = Layout(locate(study.store))
-    choices = choices_of(study, _imported_scores(layout, study))
+    choices = choices_of(study, _imported_arrays(layout, study))
     for name, dataset in study.datasets.items():
         if not dataset.has_images:
             raise StudyError(f"{study.title}: [datasets.{name}] needs a path to its images.")
@@ -120,13 +120,12 @@ def _head(study: Study, network: "Network") -> Head:
     return Head(network.head, network.weight, network.bias, odin.temperature if odin else None)
 
 
-def _imported_scores(layout: Layout, study: Study) -> set[str]:
+def _imported_arrays(layout: Layout, study: Study) -> set[str]:
     return {
-        name.removeprefix("score.")
+        name
         for model in study.models.values()
         for commit in (layout.imported_sets(model.name).values() if model.is_imported else ())
         for name in commit["layout"]["widths"]
-        if name.startswith("score.")
     }
 
 

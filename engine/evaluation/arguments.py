@@ -8,6 +8,7 @@ from oodlake.data_manifests.description import Dataset, Role
 from oodlake.errors import StudyError, suggest
 from oodlake.evaluation.sources import stored_model_names
 from oodlake.evaluation.studies import evaluate_study
+from oodlake.metrics.detectors.arguments import TUNE_ROLES
 from oodlake.models import Model
 from oodlake.results import Results
 from oodlake.store import Store
@@ -16,7 +17,6 @@ from oodlake.study import Settings, Study
 #: A data set's name, or its description: the keys of a study's table, with `name`.
 Set = str | Mapping[str, Any] | Dataset
 Sets = Set | Sequence[Set] | None
-_TUNE_ROLES: tuple[Role, ...] = ("id", "covariate", "semantic")
 
 
 def evaluate(
@@ -44,15 +44,15 @@ def evaluate(
     if not isinstance(tune, Mapping | None):
         raise StudyError('tune is a dict of sets by role, as {"id": "held_out"}.')
     for role in tune or ():
-        if role not in _TUNE_ROLES:
-            raise StudyError(f"tune has an unknown key {role!r}. {suggest(role, _TUNE_ROLES)}")
+        if role not in TUNE_ROLES:
+            raise StudyError(f"tune has an unknown key {role!r}. {suggest(role, TUNE_ROLES)}")
     datasets: dict[str, Dataset] = {}
     for dataset in (
         *_described("id", id),
         *_described("covariate", covariate),
         *_described("semantic", semantic),
         *_described("fit", fit),
-        *(d for role in _TUNE_ROLES for d in _described(role, (tune or {}).get(role), tune=True)),
+        *(d for role in TUNE_ROLES for d in _described(role, (tune or {}).get(role), tune=True)),
     ):
         if dataset.role == "fit" and dataset.name in datasets:
             datasets[f"{dataset.name} (fit)"] = dataset  # allowed, and reported as an overlap

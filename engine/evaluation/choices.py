@@ -3,7 +3,7 @@
 import itertools
 import math
 import uuid
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -76,8 +76,9 @@ class Choice:
         return self.candidates[0].build().lacks(head, names, fit_names, roles)
 
 
-def choices_of(study: Study, ready_made: Collection[str] = ()) -> list[Choice]:
-    """Checks every entry. `ready_made` are the names of imported scores."""
+def choices_of(study: Study, arrays: Iterable[str]) -> list[Choice]:
+    """Checks every entry. `arrays` are the names of stored arrays, among them imported scores."""
+    ready_made = {name.removeprefix("score.") for name in arrays if name.startswith("score.")}
     entries = study.settings.detectors
     defaults = (*DEFAULT_DETECTORS, *map(_alias_of_score, sorted(ready_made)))
     choices = [

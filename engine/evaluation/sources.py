@@ -2,7 +2,6 @@
 
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -81,10 +80,8 @@ class Sources:
             model = self.study.models.get(name) or Model(name=name)
             record = self._by_name(model) if model.is_imported else self._by_description(model)
             if model.class_names is not None:
-                names, described = (
-                    read_list(model.class_names),
-                    (record.build or {}).get("description"),
-                )
+                names = read_list(model.class_names)
+                described = (record.build or {}).get("description")
                 if described and "class_names" not in described:
                     refuse_reordering(names, record.class_names)
                 record = replace(record, class_names=names)
@@ -117,15 +114,7 @@ class Sources:
             raise StudyError(
                 f"Model {model.name!r} was stored with a {found[0].head} head, not {model.head}."
             )
-        if build := found[0].build:
-            checkpoint = build["description"].get("checkpoint")
-            is_same = provenance.checkpoint_digest(checkpoint) in (None, build["checkpoint"])
-            changed = provenance.changed_file(found[0], Path(build["base"]))
-            if changed or not is_same:
-                raise StoreError(
-                    f"The stored outputs of model {model.name!r} are older than "
-                    f"{changed or checkpoint}. {provenance.EXTRACT_AGAIN}"
-                )
+        provenance.refuse_outdated(found[0])
         return found[0]
 
     def record_borrowing(self) -> None:

@@ -42,10 +42,7 @@ def evaluate_study(
     runs = [ModelRun(sources, sources.model(name), cluster) for name in study.models]
     for run in runs:  # all that is missing or misshapen shows before the first fit
         _check_widths(run)
-    ready_made = {
-        n.removeprefix("score.") for run in runs for n in run.names if n.startswith("score.")
-    }
-    choices = choices_of(study, ready_made)
+    choices = choices_of(study, {name for run in runs for name in run.names})
     lineups = [_screened(run, choices) for run in runs]
     _refuse_idle(choices, lineups)
     for lineup in lineups:

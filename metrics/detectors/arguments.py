@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
-from typing import Any
+from typing import Any, Final
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from oodlake.metrics.detectors.fitting import Batch, FitSet
 from oodlake.metrics.detectors.numeric.vectors import all_finite
 from oodlake.metrics.detectors.rows import HEAD_KINDS, Head, Rows
 
-ROLES = ("id", "covariate", "semantic")
+TUNE_ROLES: Final = ("id", "covariate", "semantic")
 _GROUPS = {"layers": "layer.", "scores": "score."}
 _KEYWORDS = (
     *("logits", "features", "labels", "weight", "bias", "head", "odin", "tune", "others", "model"),
@@ -101,8 +101,8 @@ def fit_set_from(given: Mapping[str, Any], head: Head, needs: Collection[str]) -
 
 
 def _tune_sets(role: str, sets: Any, head: Head) -> list[FitSet]:
-    if role not in ROLES:
-        raise DetectorError(f"tune has an unknown key {role!r}. {suggest(role, ROLES)}")
+    if role not in TUNE_ROLES:
+        raise DetectorError(f"tune has an unknown key {role!r}. {suggest(role, TUNE_ROLES)}")
     listed = sets if isinstance(sets, list | tuple) else [sets]
     if not all(isinstance(arrays, Mapping) for arrays in listed):
         raise DetectorError(f"Give a tune set as {{{role!r}: {{'logits': ..., 'features': ...}}}}.")

@@ -34,7 +34,8 @@ def test_the_demo_prints_both_papers_tables_and_writes_the_report(tmp_path, run_
     assert (folder / "report.html").stat().st_size > 10_000
     metrics = oodlake.load_results(folder).metrics
     accuracy = metrics.filter(dataset="test", metric="accuracy")
-    assert accuracy["model"].n_unique() == 4 and accuracy["value"].min() > 0.7
+    objectives = importlib.import_module("demo").OBJECTIVES
+    assert set(accuracy["model"]) == set(objectives) and accuracy["value"].min() > 0.7
 
     # The first seed of the table of seeds is the demo itself.
     mean = metrics.filter(protocol="conventional", dataset="mean", metric="auroc")

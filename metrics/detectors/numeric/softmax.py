@@ -14,10 +14,11 @@ from llvmlite import ir
 from numpy.typing import DTypeLike
 
 from oodlake.errors import DetectorError
+from oodlake.metrics.detectors.numeric.products import product_type
 from oodlake.metrics.detectors.numeric.vectors import for_kernel
 from oodlake.metrics.kernels import intrinsic, kernel
 
-_FEW_CLASSES, _NARROW = 32, 64
+_FEW_CLASSES = 32
 _LANES = 128
 _FAR_BELOW = -1000.0
 # ln 2 in two parts, of which the first times a small integer is exact, in float32 too.
@@ -102,7 +103,7 @@ def _sums(logits: np.ndarray, scale: float) -> np.ndarray:
     if logits.shape[1] <= _FEW_CLASSES:
         _across_rows(logits, scale, sums)
         return sums
-    weights = np.empty(logits.shape[1], logits.dtype if logits.shape[1] > _NARROW else np.float64)
+    weights = np.empty(logits.shape[1], product_type(logits.shape[1], precise=logits.itemsize == 8))
     _along_rows(logits, scale, weights, sums)
     # Near the uniform prediction, the scores differ by less than float32 resolves.
     if weights.itemsize == 4 and (flat := np.flatnonzero(sums[-1] < logits.shape[1])).size:
